@@ -1,0 +1,15 @@
+CREATE TABLE IF NOT EXISTS storage (
+    id BIGINT PRIMARY KEY,
+    number BIGINT NOT NULL,
+    fence BIGINT NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS `order` (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    storage_id BIGINT NOT NULL,
+    number BIGINT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS claim (
+    coupon_id BIGINT NOT NULL,
+    user_id BIGINT NOT NULL
+);
+INSERT IGNORE INTO storage (id, number) VALUES (1, 10), (2, 10);

@@ -1,0 +1,15 @@
+CREATE TABLE IF NOT EXISTS storage (
+    id INTEGER PRIMARY KEY,
+    number INTEGER NOT NULL,
+    fence INTEGER NOT NULL DEFAULT 0
+);
+CREATE TABLE IF NOT EXISTS `order` (
+    id INTEGER PRIMARY KEY,
+    storage_id INTEGER NOT NULL,
+    number INTEGER NOT NULL
+);
+CREATE TABLE IF NOT EXISTS claim (
+    coupon_id INTEGER NOT NULL,
+    user_id INTEGER NOT NULL
+);
+INSERT OR IGNORE INTO storage (id, number) VALUES (1, 10), (2, 10);
