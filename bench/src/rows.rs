@@ -98,6 +98,7 @@ fn kinds() -> Vec<Row> {
             .floor(DistributedLock, 2.0).floor(DistributedLockBackingOff, 2.0)
     };
     let several = |keys, load: Load| load.kind(Kind::Several(keys));
+    let crowd = Load::new(1, 64, Own, Empty);
     let readers = |count: u64| {
         let load = Load::new(5, count / 5, One, SleepMillis(2)).kind(Kind::ReadWrite { write_percent: 0 });
         Row::new(&format!("readers-{count}"), &format!("{count} readers in 5 processes, 2 ms body"), load)
@@ -112,6 +113,8 @@ fn kinds() -> Vec<Row> {
             .beside(&[HandWritten]),
         Row::new("keys-2", "one caller, 2 free keys", several(2, lone())).floor(Rslock, 2.0),
         Row::new("keys-20", "one caller, 20 free keys", several(20, lone())).floor(Rslock, 10.0),
+        Row::new("keys-2-many", "64 callers, 2 free keys each", several(2, crowd)).floor(Rslock, 2.0),
+        Row::new("keys-20-many", "64 callers, 20 free keys each", several(20, crowd)).floor(Rslock, 10.0),
         Row::new("transfers", "4 x 16 callers, 2 of 1,000 skewed keys, a GET and a SET",
             several(2, Load::new(4, 16, Skewed, Count)))
             .beside(&[Rslock]),

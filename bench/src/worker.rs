@@ -1,6 +1,7 @@
 //! A worker process: connects, says that it is ready, runs its callers and sends their record.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,9 @@ use crate::caller::{Caller, Record, Times, Window};
 use crate::child::{hear_parent, tell_parent};
 use crate::load::{Call, Contend, Contender, Load};
 use crate::{clock, ours, peers, scale};
+
+/// A lock that hangs fails the run after this long.
+const MOST_OVERTIME: Duration = Duration::from_secs(40);
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -131,6 +135,12 @@ impl Crew {
             let before = clock::cpu();
             clock::sleep_until(window.end);
             clock::cpu() - before
+        });
+        std::thread::spawn(move || {
+            clock::sleep_until(window.end);
+            std::thread::sleep(MOST_OVERTIME);
+            eprintln!("calls still wait {MOST_OVERTIME:?} after the last one began");
+            std::process::exit(1);
         });
         let caller = |index| Caller::new(self.load, window, self.process, index);
         let records = run((0..self.load.callers).map(caller).collect())?;
