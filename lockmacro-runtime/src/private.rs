@@ -10,7 +10,8 @@ use crate::LockError;
     message = "the return type `{Self}` cannot carry a `LockError`",
     label = "a lock that is busy, unavailable or lost has to be reported here",
     note = "return a `Result` whose error type implements `From<LockError>`",
-    note = "or add `on_lock_error = |error| ...` to turn the error into the function's value"
+    note = "or add `on_lock_error = |error| ...` to turn the error into the function's value",
+    note = "or, if this type is a future, use `async fn`"
 )]
 pub trait CarriesLockError {
     fn carry(error: LockError) -> Self;
@@ -39,7 +40,8 @@ pub trait KeyPart: Display {}
 #[diagnostic::do_not_recommend]
 impl<T: Display + ?Sized> KeyPart for T {}
 
-pub fn key_part<T: KeyPart + ?Sized>(value: &T) -> impl Display {
+/// The result does not mention `T`, so a `T` without `Display` gives one error, not one per use.
+pub fn key_part<'a, T: KeyPart + ?Sized>(value: &'a &T) -> &'a dyn Display {
     value
 }
 

@@ -13,8 +13,9 @@ use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, Ident, Local, Pat, Signature, Stmt};
 
-use crate::params::{Param, Params, Words};
+use crate::params::{Param, Params};
 use crate::syntax::{self, braces};
+use crate::words::Words;
 
 pub struct Body(Block);
 

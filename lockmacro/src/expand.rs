@@ -3,14 +3,15 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Result};
+use syn::{Attribute, Error, Expr, Result};
 
 use crate::async_trait;
 use crate::function::{AsyncBlock, Function};
-use crate::options::Options;
+use crate::options::{Options, Target};
 use crate::output::{Output, returned_future};
-use crate::params::{Params, Words};
-use crate::syntax::{ends_with, local, shown_at, ungroup};
+use crate::params::Params;
+use crate::syntax::{ends_with, local, path_at, shown_at, ungroup};
+use crate::words::Words;
 
 pub fn attribute(args: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let mut function = Function::parse(item.clone())?;
@@ -27,7 +28,12 @@ pub fn attribute(args: TokenStream, item: TokenStream) -> Result<TokenStream> {
     if let Some(body) = &mut trait_body {
         body.restore_patterns(&mut params);
     }
-    let locks = take_locks(&args, &mut function, &params)?;
+    let target = Target {
+        function: &declared.ident,
+        names: &params.names(),
+        is_async: declared.asyncness.is_some() || async_block.is_some(),
+    };
+    let locks = take_locks(&args, &mut function.attrs, &target)?;
 
     // `#[instrument]` looks for the user's patterns in the signature, so it has to expand first.
     if renames
@@ -105,25 +111,19 @@ fn check_shape(function: &Function) -> Result<Option<AsyncBlock>> {
 /// first and all of them see the user's patterns.
 fn take_locks(
     args: &TokenStream,
-    function: &mut Function,
-    params: &Params,
+    attrs: &mut Vec<Attribute>,
+    target: &Target,
 ) -> Result<Vec<Options>> {
-    let (name, names) = (&function.sig.ident, params.names());
-    let mut locks = vec![Options::parse(
-        args.clone(),
-        Span::call_site(),
-        name,
-        &names,
-    )?];
+    let mut locks = vec![Options::parse(args.clone(), Span::call_site(), target)?];
     // A faulty one stays where it is and reports its own mistake.
-    function.attrs.retain(|attr| {
+    attrs.retain(|attr| {
         let stacked = attr
             .meta
             .require_list()
             .ok()
             .filter(|list| ends_with(&list.path, "distributed_lock"));
-        let options = stacked
-            .and_then(|list| Options::parse(list.tokens.clone(), attr.span(), name, &names).ok());
+        let options =
+            stacked.and_then(|list| Options::parse(list.tokens.clone(), attr.span(), target).ok());
         options.map(|options| locks.push(options)).is_none()
     });
     Ok(locks)
@@ -196,7 +196,7 @@ impl Wrapper<'_> {
                     }
                 }
                 #(::core::result::Result::Err(#error) if #error.kind() == #runtime::LockErrorKind::Busy => {
-                    #[allow(unreachable_code)]
+                    #[allow(unreachable_code, clippy::diverging_sub_expression)]
                     return #on_busy;
                 })*
                 ::core::result::Result::Err(#error) => #error,
@@ -237,6 +237,7 @@ impl Wrapper<'_> {
     fn refuse_future(&self, options: &Options) -> Option<TokenStream> {
         let (runtime, Output { ty, is_exact, span }) = (&options.runtime, &self.output);
         (!self.is_async && *is_exact && options.on_lock_error.is_some()).then(|| {
+            let runtime = path_at(runtime, *span);
             quote_spanned! {shown_at(*span)=>
                 #runtime::__private::refuse_future(#runtime::__private::returns::<#ty>().kind());
             }

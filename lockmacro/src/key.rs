@@ -7,7 +7,8 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Index, Lit, LitStr, Result};
 
-use crate::syntax::{literal, nearest, shown_at, ungroup};
+use crate::options::Target;
+use crate::syntax::{literal, nearest, path_at, shown_at, ungroup};
 use crate::template::{self, Piece, unraw};
 
 const MAX_KEY_BYTES: usize = 4096;
@@ -16,9 +17,7 @@ const MAX_KEYS: usize = 1000;
 /// What the keys of one function are built from.
 pub struct Keys<'a> {
     pub runtime: &'a TokenStream,
-    pub function: &'a Ident,
-    /// `self` and every name that the parameters bind.
-    pub names: &'a [Ident],
+    pub target: &'a Target<'a>,
 }
 
 impl Keys<'_> {
@@ -33,7 +32,7 @@ impl Keys<'_> {
 
     pub fn many(&self, keys: &Expr) -> Result<TokenStream> {
         let refuse = |fault| Err(Error::new_spanned(keys, fault));
-        let mut label = self.function.unraw().to_string();
+        let mut label = self.target.function.unraw().to_string();
         let list = match ungroup(keys) {
             Expr::Lit(_) => {
                 return refuse(
@@ -58,8 +57,8 @@ impl Keys<'_> {
             Expr::Path(_) | Expr::Field(_) => quote_spanned!(shown_at(keys.span())=> #keys.iter()),
             _ => keys.to_token_stream(),
         };
-        let runtime = self.runtime;
-        Ok(quote!(#runtime::Lock::all(#list).label(#label)))
+        let runtime = path_at(self.runtime, keys.span());
+        Ok(quote_spanned!(shown_at(keys.span())=> #runtime::Lock::all(#list).label(#label)))
     }
 
     /// Names the lock in metrics, so it holds no run-time value.
@@ -68,7 +67,10 @@ impl Keys<'_> {
             .into_iter()
             .map(|key| as_template(key).map(LitStr::value))
             .collect();
-        templates.map_or_else(|| self.function.unraw().to_string(), |all| all.join(","))
+        templates.map_or_else(
+            || self.target.function.unraw().to_string(),
+            |all| all.join(","),
+        )
     }
 
     /// A `Display` value that only borrows.
@@ -77,13 +79,39 @@ impl Keys<'_> {
             Some(template) => self
                 .fill(template)
                 .map_err(|fault| Error::new_spanned(key, fault)),
-            None => Ok(self.part(key.span(), key)),
+            None => {
+                self.refuse_template_in_macro(key)?;
+                Ok(self.part(key.span(), key))
+            }
         }
+    }
+
+    /// `format!("goods_<id>")` would be one lock for every call.
+    fn refuse_template_in_macro(&self, key: &Expr) -> Result<()> {
+        let Expr::Macro(call) = ungroup(key) else {
+            return Ok(());
+        };
+        let texts = call.mac.tokens.clone().into_iter();
+        for text in texts.filter_map(|token| syn::parse2::<LitStr>(token.into()).ok()) {
+            for piece in template::parse(&text.value()).unwrap_or_default() {
+                if let Piece::Placeholder(path) = piece
+                    && self.find(&path[0]).is_some()
+                {
+                    let fault = format!(
+                        "`<{}>` is not filled in inside a macro call; write the key as one \
+                         string literal, or pass the value as an argument of `format!`",
+                        path.join(".")
+                    );
+                    return Err(Error::new(text.span(), fault));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn part(&self, span: Span, value: impl ToTokens) -> TokenStream {
         let runtime = self.runtime;
-        quote_spanned!(shown_at(span)=> #runtime::__private::key_part(&(#value)))
+        quote_spanned!(shown_at(span)=> #runtime::__private::key_part(&&(#value)))
     }
 
     fn fill(&self, template: &LitStr) -> std::result::Result<TokenStream, String> {
@@ -131,12 +159,16 @@ impl Keys<'_> {
     }
 
     fn find(&self, name: &str) -> Option<&Ident> {
-        self.names.iter().find(|known| known.unraw() == unraw(name))
+        self.target
+            .names
+            .iter()
+            .find(|known| known.unraw() == unraw(name))
     }
 
     fn unknown(&self, path: &[String]) -> String {
         let name = unraw(&path[0]);
         let known: Vec<_> = self
+            .target
             .names
             .iter()
             .map(|name| name.unraw().to_string())
@@ -149,7 +181,10 @@ impl Keys<'_> {
             None if known.is_empty() => "add the parameter, or remove the placeholder".into(),
             None => format!("a placeholder can name `{}`", known.join("`, `")),
         };
-        format!("`{}` has no parameter `{name}`; {advice}", self.function)
+        format!(
+            "`{}` has no parameter `{name}`; {advice}",
+            self.target.function
+        )
     }
 
     /// Braces are Redis hash tags, unless they hold what `format!` would have filled in.
@@ -167,7 +202,7 @@ impl Keys<'_> {
             let meant = match template::parse_path(argument) {
                 Some(path) if self.find(&path[0]).is_some() => argument.to_owned(),
                 None if is_whole_key && matches!(argument, "" | "0") => {
-                    match self.names.iter().find(|name| *name != "self") {
+                    match self.target.names.iter().find(|name| *name != "self") {
                         Some(first) => first.to_string(),
                         None => continue,
                     }

@@ -29,6 +29,14 @@ const OPTIONS: [(&str, &str); 15] = [
     ("crate", "::lockmacro_runtime"),
 ];
 
+/// The function that the options are checked against.
+pub struct Target<'a> {
+    pub function: &'a Ident,
+    /// `self` and every name that the parameters bind.
+    pub names: &'a [Ident],
+    pub is_async: bool,
+}
+
 /// One attribute, checked against its function.
 pub struct Options {
     pub runtime: TokenStream,
@@ -40,17 +48,21 @@ pub struct Options {
 }
 
 impl Options {
-    /// `span` is the attribute's, and `names` are those that the function's parameters bind.
-    pub fn parse(args: TokenStream, span: Span, function: &Ident, names: &[Ident]) -> Result<Self> {
+    /// `span` is the attribute's.
+    pub fn parse(args: TokenStream, span: Span, target: &Target) -> Result<Self> {
         let (entries, outcome) = Entries::parse(args);
         outcome?;
         let runtime = entries.runtime()?;
         let keys = Keys {
             runtime: &runtime,
-            function,
-            names,
+            target,
         };
         entries.refuse_conflicts()?;
+        if let Some((name, _)) = entries.entry("cancel_grace").filter(|_| !target.is_async) {
+            let fault = "only an async body can be cancelled; remove `cancel_grace`, \
+                         or use `min_hold` to keep the key locked after the call";
+            return Err(Error::new(name.span(), fault));
+        }
         let mut lock = match (entries.get("key"), entries.get("keys")) {
             (Some(key), _) => keys.one(key)?,
             (_, Some(list)) => keys.many(list)?,
@@ -65,7 +77,7 @@ impl Options {
             lock.extend(setter(name, value, &runtime)?);
         }
         let lease = entries.lease()?;
-        if let Some(lease) = lease.filter(|lease| names.contains(lease)) {
+        if let Some(lease) = lease.filter(|lease| target.names.contains(lease)) {
             let fault = format!("`{lease}` is already a parameter; give the lease another name");
             return Err(Error::new(lease.span(), fault));
         }
@@ -127,11 +139,12 @@ impl Entries {
         Ok(())
     }
 
+    fn entry(&self, option: &str) -> Option<&(Ident, Expr)> {
+        self.0.iter().find(|(name, _)| name == option)
+    }
+
     fn get(&self, option: &str) -> Option<&Expr> {
-        self.0
-            .iter()
-            .find(|(name, _)| name == option)
-            .map(|(_, value)| value)
+        self.entry(option).map(|(_, value)| value)
     }
 
     pub fn runtime(&self) -> Result<TokenStream> {
@@ -236,7 +249,8 @@ fn setter(name: &Ident, value: &Expr, runtime: &TokenStream) -> Result<TokenStre
             Some(Lit::Int(count)) if count.base10_parse::<u32>().is_ok_and(|n| n > 0) => {
                 quote!(#value)
             }
-            None if !matches!(ungroup(value), Expr::Unary(unary) if literal(&unary.expr).is_some()) => {
+            None if !matches!(ungroup(value), Expr::Unary(unary) if literal(&unary.expr).is_some()) =>
+            {
                 quote!(#value)
             }
             _ => {

@@ -8,17 +8,15 @@
 //! fn f(a: A, __arg1: B) { .. move || { let mut a = a; let __arg1 = __arg1; let (b, _) = __arg1; .. } }
 //! ```
 
-use std::collections::HashSet;
-
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
-use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     Attribute, FnArg, Ident, Lifetime, Meta, Pat, PatIdent, ReceiverKind, Signature, parse_quote,
 };
 
 use crate::syntax::{is_one_of, local};
+use crate::words::Words;
 
 pub struct Params {
     receiver: Option<Ident>,
@@ -178,7 +176,7 @@ impl Param {
         } = self;
         let underscore_is_fine = (!self.is_hidden && argument.to_string().starts_with('_'))
             .then(|| quote!(#[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]));
-        quote!(#(#attrs)* #underscore_is_fine let #pattern = #argument;)
+        quote!(#(#attrs)* #underscore_is_fine #[allow(clippy::shadow_same)] let #pattern = #argument;)
     }
 
     /// Keeps a parameter that only the options use from being reported as unused.
@@ -196,10 +194,12 @@ impl Param {
             argument, pattern, ..
         } = self;
         let label = Lifetime::new(&format!("'{argument}"), Span::mixed_site());
+        // Clippy objects to a guard that is nothing but a `break`.
+        let lock = local("lock");
         let lent = quote!(#label: {
-            #[allow(unused_variables, unused_mut, unreachable_code)]
+            #[allow(unused_variables, unused_mut, unused_parens, unreachable_code)]
             match #argument {
-                #pattern if break #label #value => ::core::unreachable!(),
+                #pattern if { let #lock = #value; break #label #lock } => ::core::unreachable!(),
                 _ => ::core::unreachable!(),
             }
         });
@@ -239,19 +239,4 @@ fn bindings(pattern: &Pat) -> Vec<Ident> {
     let mut collector = Collector(Vec::new());
     collector.visit_pat_mut(&mut pattern.clone());
     collector.0
-}
-
-/// The names that some code may refer to. Strings count, because `format!("{id}")` uses `id`.
-pub struct Words(HashSet<String>);
-
-impl Words {
-    pub fn of(code: &impl ToTokens) -> Self {
-        let text = code.to_token_stream().to_string();
-        let words = text.split(|c| !unicode_ident::is_xid_continue(c));
-        Self(words.map(str::to_owned).collect())
-    }
-
-    fn contains(&self, name: &Ident) -> bool {
-        self.0.contains(&name.unraw().to_string())
-    }
 }

@@ -14,21 +14,31 @@ pub fn shown_at(span: Span) -> Span {
     Span::call_site().located_at(span)
 }
 
+/// `path` moved to `span`, so that an error about a call that starts with it covers `span` alone.
+pub fn path_at(path: &TokenStream, span: Span) -> TokenStream {
+    let relocate = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(span));
+        token
+    };
+    path.clone().into_iter().map(relocate).collect()
+}
+
 pub fn braces(span: Span, content: TokenStream) -> Group {
     let mut group = Group::new(Delimiter::Brace, content);
     group.set_span(span);
     group
 }
 
-/// Looks through the invisible group that `macro_rules!` puts around a fragment.
+/// Looks through parentheses, and the invisible group that `macro_rules!` puts around a fragment.
 pub fn ungroup(expr: &Expr) -> &Expr {
     match expr {
         Expr::Group(group) => ungroup(&group.expr),
+        Expr::Paren(paren) => ungroup(&paren.expr),
         _ => expr,
     }
 }
 
-/// The same as [`ungroup`], for the tokens of a whole item or block.
+/// The tokens of an item or block, without an invisible group around them.
 pub fn trees(tokens: TokenStream) -> Vec<TokenTree> {
     let trees: Vec<_> = tokens.into_iter().collect();
     match &trees[..] {
