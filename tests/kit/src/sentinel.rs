@@ -92,6 +92,21 @@ impl Sentinel {
         self.settle();
     }
 
+    /// Keeps the sentinels from closing a node's connections when they change its role.
+    pub fn spare_connections(&self) {
+        for sentinel in self.running() {
+            // Turns their `CLIENT KILL TYPE normal` into a harmless command of the same length.
+            sentinel.query::<()>(&[
+                "SENTINEL",
+                "SET",
+                Self::SERVICE,
+                "rename-command",
+                "CLIENT",
+                "EXISTS",
+            ]);
+        }
+    }
+
     /// Kills the primary, waits until the sentinels have promoted the replica, and brings the old
     /// primary back empty as its replica.
     pub fn crash_primary(&self) {

@@ -158,6 +158,28 @@ impl Server {
             .signal(signal);
     }
 
+    /// Runs `meanwhile` while an endless script has the server answer BUSY to everything.
+    pub fn while_busy<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        self.query::<()>(&["CONFIG", "SET", "busy-reply-threshold", "10"]);
+        let script = redis::cmd("EVAL")
+            .arg("while true do end")
+            .arg(0)
+            .get_packed_command();
+        let mut runner = self.connect().expect("connect to the server");
+        runner.send_packed_command(&script).expect("send a script");
+        wait_until("the server is busy", || {
+            self.try_query::<()>(&["PING"])
+                .is_err_and(|error| error.code() == Some("BUSY"))
+        });
+        let value = meanwhile();
+        self.query::<()>(&["SCRIPT", "KILL"]);
+        wait_until("the script has ended", || {
+            self.try_query::<()>(&["PING"]).is_ok()
+        });
+        self.query::<()>(&["CONFIG", "SET", "busy-reply-threshold", "5000"]);
+        value
+    }
+
     /// The server's process id.
     pub fn pid(&self) -> u32 {
         self.process
