@@ -1,0 +1,237 @@
+//! The caller's side of one call in the table. Dropping it at any stage gives everything back.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use tokio::task::coop;
+
+use crate::clock::Time;
+use crate::engine::Engine;
+use crate::observe::Meter;
+use crate::store::{Key, Via};
+use crate::table::{CallId, Signal, Table};
+use crate::{Lease, Lock, LockError, scope};
+
+pub struct Call {
+    pub lease: Lease,
+    pub finishes_on_loss: bool,
+    cancel_grace: Time,
+    via: Via,
+    /// The calls that this one re-enters. It has their leases only while it is polled inside them.
+    parents: Vec<CallId>,
+    key: Key,
+    meter: Meter,
+    stage: Stage,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    Open,
+    Finished,
+    Removed,
+}
+
+/// Whether a call shares the lease of an enclosing body with the same key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reentry {
+    Allowed,
+    /// A guard can be moved anywhere, so it neither inherits a lock nor passes one on.
+    Never,
+}
+
+/// Blocks the thread, inside a runtime too, where tokio would otherwise ask the task to yield.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    pollster::block_on(coop::unconstrained(future))
+}
+
+impl Call {
+    /// Queues for the lock, and is ready when the body may start.
+    pub fn acquire(
+        lock: Lock,
+        reentry: Reentry,
+        via: Via,
+    ) -> impl Future<Output = Result<Call, LockError>> {
+        let mut call = None::<Call>;
+        poll_fn(move |context| {
+            // A caller that loops over instant answers must not starve the holder.
+            let budget = ready!(coop::poll_proceed(context));
+            // A nested call that has left its holder, by being spawned, starts over on its own.
+            drop(call.take_if(|call| !call.is_inside_parents()));
+            let started = match &mut call {
+                Some(call) => call.poll_start(context),
+                None => Call::begin(&lock, reentry, via, context).map_or_else(
+                    |error| Poll::Ready(Err(error)),
+                    |(new, started)| {
+                        call = Some(new);
+                        started
+                    },
+                ),
+            };
+            let started = ready!(started);
+            budget.made_progress();
+            Poll::Ready(started.map(|()| call.take().expect("it has just started")))
+        })
+    }
+
+    fn begin(
+        lock: &Lock,
+        reentry: Reentry,
+        via: Via,
+        context: &mut Context,
+    ) -> Result<(Call, Poll<Result<(), LockError>>), LockError> {
+        let refuse = |error: LockError| {
+            Meter::begin(lock.label, 0).ended(error.key(), Some(&error), 0);
+            error
+        };
+        let engine = lock.checked_locker().map_err(refuse)?.0;
+        let enclosing = scope::enclosing(&engine);
+        let signal = Arc::new(Signal::default());
+        signal.waker.register(context.waker());
+        let (id, parents, started, now) = engine
+            .call(via, Some(&signal), |table, now| {
+                let reenters = reentry == Reentry::Allowed;
+                let id = table.begin(&lock.request, &enclosing, reenters, signal.clone())?;
+                let parents = if enclosing.is_empty() {
+                    Vec::new()
+                } else {
+                    table.parents(id)
+                };
+                Ok((id, parents, table.poll_start(id), now))
+            })
+            .map_err(refuse)?;
+        let mut call = Call {
+            lease: Lease {
+                engine,
+                call: id,
+                signal,
+            },
+            finishes_on_loss: lock.finishes_on_loss,
+            cancel_grace: lock.cancel_grace,
+            via,
+            parents,
+            key: lock.request.keys[0].clone(),
+            meter: Meter::begin(lock.label, now),
+            stage: Stage::Open,
+        };
+        let started = call.note_start(started, now, context);
+        Ok((call, started))
+    }
+
+    fn poll_start(&mut self, context: &mut Context) -> Poll<Result<(), LockError>> {
+        let (started, now) = self.ask(context, Table::poll_start);
+        self.note_start(started, now, context)
+    }
+
+    fn note_start(
+        &mut self,
+        started: Option<Result<(), LockError>>,
+        now: Time,
+        context: &mut Context,
+    ) -> Poll<Result<(), LockError>> {
+        match &started {
+            Some(Ok(())) => self.meter.started(&self.key, now),
+            Some(Err(error)) => self.note_end(Some(error), now),
+            None if self.via == Via::Thread && self.engine().skip_paused_time() => {
+                context.waker().wake_by_ref();
+            }
+            None => {}
+        }
+        started.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Releases the lock, and is ready when that is done. An error says that the lease was lost.
+    pub fn poll_release(&mut self, context: &mut Context) -> Poll<Result<(), LockError>> {
+        let is_first = std::mem::replace(&mut self.stage, Stage::Finished) == Stage::Open;
+        let (ended, now) = self.ask(context, |table, id| {
+            if is_first {
+                table.finish(id);
+            }
+            table.poll_end(id)
+        });
+        let Some(result) = ended else {
+            return Poll::Pending;
+        };
+        self.note_end(result.as_ref().err(), now);
+        Poll::Ready(if self.finishes_on_loss {
+            Ok(())
+        } else {
+            result
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.stage == Stage::Open
+    }
+
+    pub fn release_blocking(&mut self) -> Result<(), LockError> {
+        block_on(poll_fn(|context| self.poll_release(context)))
+    }
+
+    fn ask<R>(
+        &self,
+        context: &Context,
+        question: impl FnOnce(&mut Table, CallId) -> R,
+    ) -> (R, Time) {
+        let Lease {
+            engine,
+            call,
+            signal,
+        } = &self.lease;
+        signal.waker.register(context.waker());
+        engine.call(self.via, Some(signal), |table, now| {
+            (question(table, *call), now)
+        })
+    }
+
+    fn note_end(&mut self, error: Option<&LockError>, now: Time) {
+        self.stage = Stage::Removed;
+        self.meter.ended(&self.key, error, now);
+    }
+
+    /// Whether the body may be polled now. If so, the context is woken when that changes.
+    pub fn may_run(&self, context: &Context) -> bool {
+        self.lease.signal.waker.register(context.waker());
+        let reason = match self.is_inside_parents() {
+            true if self.lease.is_held() => return true,
+            true => "it ran out",
+            false => "the nested call was moved out of the call that holds the lock",
+        };
+        if self.lease.signal.deadline() > 0 {
+            self.ask(context, |table, id| table.revoke(id, reason));
+        }
+        self.finishes_on_loss
+    }
+
+    fn is_inside_parents(&self) -> bool {
+        self.parents.is_empty() || {
+            let enclosing = scope::enclosing(self.engine());
+            self.parents.iter().all(|parent| enclosing.contains(parent))
+        }
+    }
+
+    pub fn inside<R>(&self, body: impl FnOnce() -> R) -> R {
+        scope::inside(self.engine(), self.lease.call, body)
+    }
+
+    fn engine(&self) -> &Arc<Engine> {
+        &self.lease.engine
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.stage != Stage::Removed {
+            let Lease {
+                engine,
+                call,
+                signal,
+            } = &self.lease;
+            let now = engine.call(Via::Keeper, Some(signal), |table, now| {
+                table.abandon(*call, self.cancel_grace);
+                now
+            });
+            self.meter.cancelled(&self.key, now);
+        }
+    }
+}

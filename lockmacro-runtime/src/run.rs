@@ -1,0 +1,88 @@
+//! Runs a body under an acquired lock: stops it on loss, and releases however it ends.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use crate::call::Call;
+use crate::{Lease, LockError};
+
+/// A lock whose body may start now.
+pub struct Entered(pub(crate) Call);
+
+impl Entered {
+    pub fn lease(&self) -> Lease {
+        self.0.lease.clone()
+    }
+
+    pub fn run<F: Future>(self, body: F) -> Run<F> {
+        Run {
+            body: Some(body),
+            outcome: None,
+            call: self.0,
+        }
+    }
+
+    pub fn run_blocking<T>(mut self, body: impl FnOnce() -> T) -> Result<T, LockError> {
+        let outcome = self.0.inside(|| catch_unwind(AssertUnwindSafe(body)));
+        conclude(Some(outcome), self.0.release_blocking())
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// Not an `async` block, which would hold the body twice.
+    pub struct Run<F: Future> {
+        // Before `call`, so that a dropped future drops its body under the lock.
+        #[pin]
+        body: Option<F>,
+        // A panic's payload is `Send` but not `Sync`, and the future should be both if the body is.
+        outcome: Option<Result<F::Output, std::sync::Mutex<Panic>>>,
+        call: Call,
+    }
+}
+
+type Panic = Box<dyn std::any::Any + Send>;
+
+impl<F: Future> Future for Run<F> {
+    type Output = Result<F::Output, LockError>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if this.body.is_some() {
+            let may_run = this.call.may_run(context);
+            let step = || {
+                let value = match this.body.as_mut().as_pin_mut().filter(|_| may_run) {
+                    Some(body) => Some(ready!(body.poll(context))),
+                    None => None,
+                };
+                this.body.set(None);
+                Poll::Ready(value)
+            };
+            *this.outcome = match this.call.inside(|| catch_unwind(AssertUnwindSafe(step))) {
+                Ok(value) => ready!(value).map(Ok),
+                Err(panic) => {
+                    this.body.set(None);
+                    Some(Err(panic.into()))
+                }
+            };
+        }
+        let released = ready!(this.call.poll_release(context));
+        let unwrap =
+            |panic: std::sync::Mutex<Panic>| panic.into_inner().unwrap_or_else(|e| e.into_inner());
+        Poll::Ready(conclude(
+            this.outcome.take().map(|outcome| outcome.map_err(unwrap)),
+            released,
+        ))
+    }
+}
+
+/// `outcome` is missing if the body was stopped, which it is only when the lease is lost.
+fn conclude<T>(
+    outcome: Option<Result<T, Panic>>,
+    released: Result<(), LockError>,
+) -> Result<T, LockError> {
+    let value = outcome
+        .transpose()
+        .unwrap_or_else(|panic| resume_unwind(panic));
+    released.map(|()| value.expect("a body is stopped only when its lease is lost"))
+}

@@ -1,0 +1,154 @@
+-- Applies the request ARGV[i] to the lock KEYS[i], for each i.
+--
+-- A lock is one string: "lockmacro/1", then " token,mode,standing,expiry" for each entry, holders
+-- first. The key expires with its last entry. Any other string belongs to a foreign client.
+--   token     host:pid:locker:claim
+--   mode      r (read), w (write), or a number of permits
+--   standing  q (queued), h (holding), k (kept after its call ended, and no longer renewed)
+--   expiry    Unix time in milliseconds, or 0 for the key's own expiry, as a plain SET writes it
+--
+-- A request is "verb token mode lease place", in milliseconds. A plain leave is instead the value
+-- that the key has if nobody else is there. The reply lists (i, outcome, detail) for each request
+-- whose outcome is not simply "done". Every request is safe to run twice.
+
+local values, released, rest = redis.call('MGET', unpack(KEYS)), {}, {}
+for i = 1, #KEYS do
+  if values[i] == ARGV[i] then released[#released + 1] = KEYS[i] else rest[#rest + 1] = i end
+end
+if released[1] then redis.call('DEL', unpack(released)) end
+if not rest[1] then return rest end
+
+local FORMAT = 'lockmacro/1'
+local ENTRY = ' ([^ ,]+),(%w+),(%a),(%d+)'
+
+-- Lua's own conversion keeps only 14 digits.
+local function digits(number) return string.format('%.0f', number) end
+
+local function microseconds()
+  local time = redis.call('TIME')
+  return time[1] * 1000000 + time[2]
+end
+
+-- Returns the live entries, and the time. The clock is read last, so no expiry comes out short.
+local function read(key, value)
+  local left = value and string.sub(value, -2) == ',0' and redis.call('PTTL', key)
+  local clock, list = microseconds(), {}
+  local now = math.floor(clock / 1000)
+  for token, mode, standing, written in string.gmatch(value or '', ENTRY) do
+    local expiry = left and now + left + 1 or tonumber(written)
+    if expiry > now then
+      list[#list + 1] = {
+        token = token, mode = mode, standing = standing, expiry = expiry, written = not left and written,
+      }
+    end
+  end
+  return list, now, clock
+end
+
+local function write(key, old, list, now, must_write)
+  if not list[1] then return old and redis.call('DEL', key) end
+  local parts, last = { FORMAT }, 0
+  local is_alone = not list[2] and list[1].standing == 'h'
+  for i, entry in ipairs(list) do
+    local expiry = is_alone and '0' or entry.written or digits(entry.expiry)
+    parts[i + 1] = entry.token .. ',' .. entry.mode .. ',' .. entry.standing .. ',' .. expiry
+    if entry.expiry > last then last = entry.expiry end
+  end
+  local new, life = table.concat(parts, ' '), digits(last - now)
+  if not old then return redis.call('SET', key, new, 'NX', 'PX', life) end
+  -- A server that is out of memory lets a script go on once it has written, and allows PEXPIRE.
+  if must_write or new ~= old then redis.call('PEXPIRE', key, life) end
+  if new ~= old then redis.call('SET', key, new, 'PX', life) end
+end
+
+-- How many entries at the head of the list hold the key: readers mix only with readers, and the
+-- smallest limit that anyone asked for counts.
+local function admitted(list)
+  local limit = math.huge
+  for i, entry in ipairs(list) do
+    local reads = entry.mode == 'r'
+    if not reads then limit = math.min(limit, tonumber(entry.mode) or 1) end
+    if i > limit or reads ~= (list[1].mode == 'r') then return i - 1 end
+  end
+  return #list
+end
+
+local function expire(entry, at) entry.expiry, entry.written = at, nil end
+
+local function apply(key, request)
+  local verb, token, mode, lease, place = string.match(request, '^(%a+) (%S+) (%w+) (%d+) (%d+)$')
+  if not verb then verb, token, lease = 'leave', string.match(request, ENTRY), '0' end
+
+  local old = redis.call('GET', key)
+  if old and string.sub(old, 1, #FORMAT + 1) ~= FORMAT .. ' ' then
+    if verb == 'inspect' then return 'foreign', old end
+    if verb == 'force' then redis.call('DEL', key) end
+    return verb == 'take' and 'busy' or verb == 'renew' and 'gone' or nil
+  end
+
+  local list, now, clock = read(key, old)
+  local own, outcome, detail
+  for i, entry in ipairs(list) do
+    if entry.token == token then own = i break end
+  end
+
+  local news = {}
+  if verb == 'inspect' then
+    detail = { admitted(list), {} }
+    for i, entry in ipairs(list) do detail[2][i] = { entry.token, entry.mode, entry.expiry - now } end
+    return 'status', detail
+  elseif verb == 'force' then
+    if not list[1] then return 'gone' end
+    for i = 1, admitted(list) do news[i] = { table.remove(list, 1).token, 0 } end
+  elseif verb == 'take' then
+    own = own or #list + 1
+    list[own] = list[own] or { token = token, mode = mode, standing = 'q', expiry = 0 }
+  elseif not own or verb == 'renew' and list[own].standing == 'k' then
+    return verb == 'renew' and 'gone' or nil
+  elseif verb == 'leave' and lease == '0' then
+    table.remove(list, own)
+  elseif verb == 'leave' then
+    list[own].standing = 'k'
+    expire(list[own], now + lease + 1)
+  end
+
+  local holders = admitted(list)
+  if verb == 'take' or verb == 'renew' then
+    local entry = list[own]
+    if own <= holders then
+      outcome, detail, entry.standing = 'granted', clock, 'h'
+      expire(entry, math.max(entry.expiry, now + lease))
+    elseif place == '0' then
+      outcome = 'busy'
+      table.remove(list, own)
+    else
+      outcome, detail = 'queued', math.huge
+      expire(entry, math.max(entry.expiry, now + place))
+      for i = 1, own - 1 do detail = math.min(detail, list[i].expiry - now) end
+    end
+  end
+  for i = 1, holders do
+    if list[i].standing == 'q' then
+      list[i].standing = 'h'
+      news[#news + 1] = { list[i].token, clock }
+    end
+  end
+
+  -- WAIT covers only real writes, so a grant always makes one.
+  write(key, old, list, now, outcome == 'granted' or verb == 'leave')
+  for _, item in ipairs(news) do
+    local locker, claim = string.match(item[1], '^(.*):(.*)$')
+    -- Channels may be denied. Waiters then find out by asking.
+    if locker then redis.pcall('PUBLISH', 'lockmacro:' .. locker, claim .. ' ' .. digits(item[2])) end
+  end
+  return outcome, detail
+end
+
+local replies = {}
+for _, i in ipairs(rest) do
+  -- One key's error must not undo the answers for the others.
+  local ok, outcome, detail = pcall(apply, KEYS[i], ARGV[i])
+  if not ok then outcome, detail = 'error', type(outcome) == 'table' and outcome.err or outcome end
+  if outcome then replies[#replies + 1] = { i, outcome, detail or 0 } end
+end
+return replies

@@ -1,0 +1,90 @@
+//! A connection on which a sync caller does its own round trip. While one thread uses it, the
+//! others go through the keeper, which batches them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::{Connection, ConnectionLike, RedisResult};
+
+use super::Redis;
+use super::batch::{self, Batch, Results, Session};
+use super::node::{LANE_COOL_DOWN, Node, USES_BEFORE_LANE};
+use crate::clock::{Time, real_now};
+use crate::keeper;
+use crate::store::{Failure, Ops, Via};
+
+#[derive(Default)]
+pub struct BlockingLane {
+    state: Mutex<State>,
+    /// Set from outside, where waiting for `state` would be waiting for the network.
+    is_stale: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    link: Option<(Connection, Session)>,
+    uses: u32,
+    connect_at: Time,
+}
+
+impl BlockingLane {
+    pub fn reset(&self) {
+        self.is_stale.store(true, Ordering::Relaxed);
+    }
+
+    /// Carries out `ops` and empties it, if the connection is there and free.
+    pub fn offer(&self, ops: &mut Ops, redis: &Redis, node: &Arc<Node>) {
+        let Some(mut state) = self
+            .state
+            .try_lock()
+            .filter(|_| ops.len() <= batch::CAPACITY)
+        else {
+            return;
+        };
+        if self.is_stale.swap(false, Ordering::Relaxed) {
+            state.link = None;
+        }
+        let Some((connection, session)) = &mut state.link else {
+            state.uses = state.uses.wrapping_add(1);
+            if state.uses % USES_BEFORE_LANE == 0
+                && state.connect_at <= real_now()
+                && node.is_sound()
+            {
+                state.connect_at = real_now() + LANE_COOL_DOWN;
+                connect_in_background(node.clone(), redis.settings.lane_patience());
+            }
+            return;
+        };
+        let (batch, pipeline) = Batch::new(ops.drain(..), redis, node, session);
+        let replies = match pipeline.len() {
+            0 => Ok(Vec::new()),
+            count => connection.req_packed_commands(&pipeline.get_packed_pipeline(), 0, count),
+        };
+        let results = match replies {
+            Ok(replies) => batch.decode(replies, redis, node, session),
+            Err(error) => {
+                (state.link, state.connect_at) = (None, real_now() + LANE_COOL_DOWN);
+                let message = super::node::failure_of(&node.client, &error).message;
+                let mut results = Results::default();
+                batch.fail(&Failure::routine(message), &mut results);
+                results
+            }
+        };
+        drop(state);
+        // What follows is other callers' work, which could go on for ever.
+        results.dispatch(redis, node, Via::Keeper);
+    }
+}
+
+fn connect_in_background(node: Arc<Node>, patience: Time) {
+    let patience = Duration::from_nanos(patience);
+    keeper::runtime().spawn_blocking(move || -> RedisResult<()> {
+        let connection = node.client.get_connection_with_timeout(patience)?;
+        connection.set_read_timeout(Some(patience))?;
+        connection.set_write_timeout(Some(patience))?;
+        node.blocking.state.lock().link = Some((connection, Session::default()));
+        Ok(())
+    });
+}

@@ -1,0 +1,247 @@
+//! One server: its connections, and the supervisor that replaces those that go silent.
+//!
+//! The keeper's pipe can carry anything. A runtime that calls often also gets a *lane*, a pipe of
+//! its own, so that its calls cross no threads. Renewals never use one.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, RedisError, RedisResult};
+use tokio::runtime::{Handle, Id};
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::task::JoinSet;
+
+use super::blocking::BlockingLane;
+use super::health::Health;
+use super::pipe::Pipe;
+use super::{Redis, errors, watch};
+use crate::clock::{MILLI, SECOND, Time, real_now};
+use crate::store::{Failure, Op, Ops, Outcome, Verb, Via};
+use crate::{LockErrorKind, keeper, observe};
+
+pub const TICK: Time = 50 * MILLI;
+/// The shortest time between two attempts to connect for one purpose.
+pub const RECONNECT: Time = 100 * MILLI;
+/// A runtime that lives for a call or two is not worth a connection.
+pub const USES_BEFORE_LANE: u32 = 16;
+pub const LANE_COOL_DOWN: Time = SECOND;
+
+pub struct Node {
+    pub redis: Weak<Redis>,
+    pub client: Client,
+    pub health: Mutex<Health>,
+    pub is_subscribed: AtomicBool,
+    pub blocking: BlockingLane,
+    pipes: Mutex<Pipes>,
+    /// While false, no task of this node wakes up.
+    is_active: Sender<bool>,
+    is_down: AtomicBool,
+    _tasks: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Pipes {
+    keepers: Option<Arc<Pipe>>,
+    reconnect_at: Time,
+    lanes: Vec<Arc<Pipe>>,
+}
+
+impl Node {
+    pub fn new(redis: Weak<Redis>, client: Client) -> Arc<Node> {
+        let is_active = Sender::new(false);
+        Arc::new_cyclic(|node| {
+            // Both sleep until the first op, by when `node` can be upgraded.
+            let (mut tasks, keeper) = (JoinSet::new(), keeper::runtime());
+            tasks.spawn_on(supervise(node.clone(), is_active.subscribe()), keeper);
+            tasks.spawn_on(
+                watch::run(node.clone(), client.clone(), is_active.subscribe()),
+                keeper,
+            );
+            Node {
+                redis,
+                client,
+                health: Mutex::default(),
+                is_subscribed: AtomicBool::new(false),
+                blocking: BlockingLane::default(),
+                pipes: Mutex::default(),
+                is_active,
+                is_down: AtomicBool::new(false),
+                _tasks: tasks,
+            }
+        })
+    }
+
+    pub fn send(self: &Arc<Node>, redis: &Redis, mut ops: Ops, via: Via) {
+        let is_renewal = |op: &mut Op| matches!(op.verb, Verb::Renew(_));
+        if via != Via::Keeper && ops.iter_mut().any(is_renewal) {
+            let renewals = ops.drain_filter(is_renewal).collect();
+            self.send(redis, renewals, Via::Keeper);
+        }
+        match via {
+            _ if ops.is_empty() => {}
+            Via::Runtime => self.offer_to_lane(&mut ops),
+            Via::Thread => self.blocking.offer(&mut ops, redis, self),
+            Via::Keeper => {}
+        }
+        while !ops.is_empty() {
+            self.keepers_pipe().offer(&mut ops);
+        }
+        // After queueing, because the supervisor looks for work after it has cleared the flag.
+        if !*self.is_active.borrow() {
+            self.is_active.send_replace(true);
+        }
+    }
+
+    fn keepers_pipe(self: &Arc<Node>) -> Arc<Pipe> {
+        let mut pipes = self.pipes.lock();
+        if let Some(pipe) = pipes
+            .keepers
+            .as_ref()
+            .filter(|pipe| pipe.closed_at().is_none())
+        {
+            return pipe.clone();
+        }
+        let (pipe, now) = (Pipe::new(keeper::runtime(), self, true), real_now());
+        let delay = pipes.reconnect_at.saturating_sub(now).min(RECONNECT);
+        (pipes.keepers, pipes.reconnect_at) = (Some(pipe.clone()), now + delay + RECONNECT);
+        drop(pipes);
+        pipe.start(keeper::runtime(), self.client.clone(), delay);
+        pipe
+    }
+
+    fn offer_to_lane(self: &Arc<Node>, ops: &mut Ops) {
+        let Ok(runtime) = Handle::try_current() else {
+            return;
+        };
+        let id = runtime.id();
+        let find = |pipes: &Pipes| pipes.lanes.iter().find(|lane| lane.runtime == id).cloned();
+        let lane = find(&self.pipes.lock());
+        if let Some(lane) = lane {
+            return lane.offer(ops);
+        }
+        if id == keeper::runtime().id() || !is_regular(id) || !self.is_sound() {
+            return;
+        }
+        let mut pipes = self.pipes.lock();
+        if find(&pipes).is_none() {
+            let lane = Pipe::new(&runtime, self, false);
+            pipes.lanes.push(lane.clone());
+            drop(pipes);
+            lane.start(&runtime, self.client.clone(), 0);
+        }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let pipes = self.pipes.lock();
+        pipes.keepers.as_ref().is_some_and(|pipe| pipe.is_sound())
+    }
+
+    fn all_pipes(&self) -> Vec<Arc<Pipe>> {
+        let mut pipes = self.pipes.lock();
+        let now = real_now();
+        pipes
+            .lanes
+            .retain(|lane| lane.closed_at().is_none_or(|at| now < at + LANE_COOL_DOWN));
+        pipes.keepers.iter().chain(&pipes.lanes).cloned().collect()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.all_pipes().iter().any(|pipe| pipe.has_work())
+    }
+
+    /// Drops every connection, because the server behind them may be gone or demoted.
+    pub fn reset(&self, failure: &Failure) {
+        self.blocking.reset();
+        for pipe in self.all_pipes() {
+            pipe.close(failure);
+        }
+    }
+
+    /// Logs the start and the end of an outage, and looks for a new primary during one.
+    pub fn take_note(&self, redis: &Redis, outcomes: &[(Op, Outcome)]) {
+        let failure = outcomes.iter().find_map(|(_, outcome)| match outcome {
+            Outcome::Failed(failure) if failure.kind == LockErrorKind::Unavailable => {
+                Some(failure).filter(|failure| !failure.is_routine)
+            }
+            _ => None,
+        });
+        let address = self.client.get_connection_info().addr();
+        if let Some(failure) = failure {
+            if !self.is_down.swap(true, Ordering::Relaxed) {
+                observe::outage(address, &failure.message);
+            }
+            redis.routes.doubt();
+            // Behind one name, a new connection may reach the new primary.
+            if errors::is_from_replica(failure) {
+                self.reset(failure);
+            }
+        } else if self.is_down.load(Ordering::Relaxed) {
+            let is_proof = |outcome: &Outcome| matches!(outcome, Outcome::Granted { .. });
+            if outcomes.iter().any(|(_, outcome)| is_proof(outcome))
+                && self.is_down.swap(false, Ordering::Relaxed)
+            {
+                observe::recovery(address);
+            }
+        }
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.reset(&Failure::routine("the server no longer serves this key"));
+    }
+}
+
+/// Counts a use of `runtime` by this thread, and says yes to every so many in a row.
+fn is_regular(runtime: Id) -> bool {
+    thread_local!(static USES: Cell<Option<(Id, u32)>> = const { Cell::new(None) });
+    let earlier = USES.get().filter(|(id, _)| *id == runtime);
+    let uses = earlier.map_or(1, |(_, uses)| uses + 1);
+    USES.set(Some((runtime, uses % USES_BEFORE_LANE)));
+    uses == USES_BEFORE_LANE
+}
+
+async fn supervise(node: Weak<Node>, mut is_active: Receiver<bool>) {
+    while is_active.wait_for(|is_active| *is_active).await.is_ok() {
+        tokio::time::sleep(Duration::from_nanos(TICK)).await;
+        let Some((node, redis)) = upgrade(&node) else {
+            return;
+        };
+        for pipe in node.all_pipes() {
+            pipe.tick(&redis);
+        }
+        redis.routes.keep_fresh();
+        let is_needed = || redis.has_keys() || node.has_work();
+        if !is_needed() {
+            node.is_active.send_replace(false);
+            if is_needed() {
+                node.is_active.send_replace(true);
+            }
+        }
+    }
+}
+
+pub fn upgrade(node: &Weak<Node>) -> Option<(Arc<Node>, Arc<Redis>)> {
+    let node = node.upgrade()?;
+    let redis = node.redis.upgrade()?;
+    Some((node, redis))
+}
+
+/// With no timeouts, which would need the runtime's timer.
+pub async fn connect(client: &Client) -> RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None);
+    client
+        .get_multiplexed_async_connection_with_config(&config)
+        .await
+}
+
+pub fn failure_of(client: &Client, error: &RedisError) -> Failure {
+    let info = client.get_connection_info();
+    errors::of_connection(error, info.addr(), info.redis_settings().password())
+}

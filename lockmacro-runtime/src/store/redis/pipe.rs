@@ -1,0 +1,243 @@
+//! One connection's life, on one runtime. Whatever is pending when its task runs is the next batch.
+//!
+//! The ops stay in shared state, not in the task, so that another thread can take them back when
+//! the runtime is blocked or gone. The task uses no timer: the node's supervisor is its timeout.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+
+use futures_util::stream::{FuturesOrdered, StreamExt};
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{Pipeline, RedisResult, Value};
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use super::Redis;
+use super::batch::{self, Batch, Results, Session};
+use super::node::{Node, TICK};
+use crate::clock::{NEVER, Time, real_now};
+use crate::store::{Failure, Op, Via};
+
+const MOST_BATCHES_IN_FLIGHT: usize = 16;
+
+pub struct Pipe {
+    pub runtime: tokio::runtime::Id,
+    redis: Weak<Redis>,
+    node: Weak<Node>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Op>,
+    in_flight: VecDeque<Batch>,
+    session: Session,
+    is_connected: bool,
+    closed_at: Option<Time>,
+    /// Counted in ticks, so that a pause of this process is not held against the server.
+    silent_for: Time,
+    waker: Option<Waker>,
+    task: Option<AbortHandle>,
+}
+
+impl Pipe {
+    pub fn new(runtime: &Handle, node: &Arc<Node>, is_keepers: bool) -> Arc<Pipe> {
+        let mut state = State::default();
+        state.session.is_keepers = is_keepers;
+        Arc::new(Pipe {
+            runtime: runtime.id(),
+            redis: node.redis.clone(),
+            node: Arc::downgrade(node),
+            state: Mutex::new(state),
+        })
+    }
+
+    /// No lock of the store may be held: a runtime that is shutting down drops the task at once.
+    pub fn start(self: &Arc<Pipe>, runtime: &Handle, client: redis::Client, delay: Time) {
+        let pipe = CloseOnDrop(self.clone());
+        let task = runtime.spawn(async move {
+            if delay > 0 {
+                tokio::time::sleep(std::time::Duration::from_nanos(delay)).await;
+            }
+            let error = match super::node::connect(&client).await {
+                Ok(connection) => pipe.0.serve(connection).await,
+                Err(error) => error,
+            };
+            pipe.0.close(&super::node::failure_of(&client, &error));
+        });
+        let mut state = self.state.lock();
+        if state.closed_at.is_some() {
+            task.abort();
+        }
+        state.task = Some(task.abort_handle());
+    }
+
+    /// Moves `ops` into the queue, unless the pipe is closed or a lane that is still connecting.
+    pub fn offer(&self, ops: &mut crate::store::Ops) {
+        let mut state = self.state.lock();
+        if state.closed_at.is_none() && (state.is_connected || state.session.is_keepers) {
+            state.queue.extend(ops.drain(..));
+            let waker = state.waker.take();
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub fn closed_at(&self) -> Option<Time> {
+        self.state.lock().closed_at
+    }
+
+    pub fn is_sound(&self) -> bool {
+        let state = self.state.lock();
+        state.session.is_vetted && state.closed_at.is_none()
+    }
+
+    pub fn has_work(&self) -> bool {
+        let state = self.state.lock();
+        !state.queue.is_empty() || !state.in_flight.is_empty()
+    }
+
+    /// Closes the pipe if it has owed an answer for too long.
+    pub fn tick(&self, redis: &Redis) {
+        let mut state = self.state.lock();
+        if state.queue.is_empty() && state.in_flight.is_empty() {
+            state.silent_for = 0;
+            return;
+        }
+        let settings = &redis.settings;
+        let batches = state
+            .in_flight
+            .iter()
+            .map(|batch| batch.patience(redis))
+            .min();
+        let mut patience = batches.unwrap_or(settings.connection_patience());
+        if !state.session.is_keepers {
+            patience = patience.min(settings.lane_patience());
+        }
+        let is_stalled = state.silent_for >= patience;
+        state.silent_for += TICK;
+        drop(state);
+        if is_stalled {
+            self.close(&Failure::passing("the server did not answer in time"));
+        }
+    }
+
+    pub fn close(&self, failure: &Failure) {
+        let mut state = self.state.lock();
+        state.closed_at.get_or_insert_with(real_now);
+        let queue = std::mem::take(&mut state.queue);
+        let in_flight = std::mem::take(&mut state.in_flight);
+        let (task, is_keepers) = (state.task.take(), state.session.is_keepers);
+        drop(state);
+        task.iter().for_each(AbortHandle::abort);
+
+        // A lane's trouble may be its runtime's. The keeper's retry tells whether the server has any.
+        let mut failure = failure.clone();
+        if !is_keepers {
+            (failure.is_routine, failure.is_final) = (true, false);
+        }
+        let mut results = Results::default();
+        results.fail(queue, &failure);
+        for batch in in_flight {
+            batch.fail(&failure, &mut results);
+        }
+        match (self.redis.upgrade(), self.node.upgrade()) {
+            (Some(redis), Some(node)) => results.dispatch(&redis, &node, Via::Keeper),
+            (Some(redis), None) => redis.deliver(results.outcomes, Via::Keeper),
+            (None, _) => {}
+        }
+    }
+
+    async fn serve(&self, connection: MultiplexedConnection) -> redis::RedisError {
+        {
+            let mut state = self.state.lock();
+            (state.is_connected, state.silent_for) = (true, 0);
+        }
+        let mut exchanges = FuturesOrdered::new();
+        poll_fn(|context| {
+            loop {
+                while let Some(pipeline) = self.next_batch(context) {
+                    exchanges.push_back(exchange(connection.clone(), pipeline));
+                }
+                match exchanges.poll_next_unpin(context) {
+                    Poll::Ready(Some(Ok(replies))) => self.finish_batch(replies),
+                    Poll::Ready(Some(Err(error))) => return Poll::Ready(error),
+                    Poll::Ready(None) | Poll::Pending => return Poll::Pending,
+                }
+            }
+        })
+        .await
+    }
+
+    fn next_batch(&self, context: &Context) -> Option<Pipeline> {
+        // Declared before the guard, so that a last reference is not dropped under it.
+        let (redis, node);
+        let mut state = self.state.lock();
+        let State {
+            queue,
+            in_flight,
+            session,
+            waker,
+            ..
+        } = &mut *state;
+        if queue.is_empty() || in_flight.len() >= MOST_BATCHES_IN_FLIGHT {
+            *waker = Some(context.waker().clone());
+            return None;
+        }
+        (redis, node) = (self.redis.upgrade(), self.node.upgrade());
+        let ops = queue.drain(..batch::CAPACITY.min(queue.len()));
+        let (Some(redis), Some(node)) = (&redis, &node) else {
+            // The node is being dropped, and will fail them when it closes this pipe.
+            let ops: Vec<Op> = ops.collect();
+            queue.extend(ops);
+            return None;
+        };
+        let (batch, pipeline) = Batch::new(ops, redis, node, session);
+        in_flight.push_back(batch);
+        Some(pipeline)
+    }
+
+    fn finish_batch(&self, replies: Vec<Value>) {
+        let (Some(redis), Some(node)) = (self.redis.upgrade(), self.node.upgrade()) else {
+            return;
+        };
+        let mut state = self.state.lock();
+        state.silent_for = 0;
+        let Some(batch) = state.in_flight.pop_front() else {
+            return;
+        };
+        let results = batch.decode(replies, &redis, &node, &mut state.session);
+        drop(state);
+        results.dispatch(&redis, &node, Via::Runtime);
+    }
+}
+
+async fn exchange(
+    mut connection: MultiplexedConnection,
+    pipeline: Pipeline,
+) -> RedisResult<Vec<Value>> {
+    if pipeline.is_empty() {
+        return Ok(Vec::new());
+    }
+    connection
+        .send_packed_commands(&pipeline, 0, pipeline.len())
+        .await
+}
+
+struct CloseOnDrop(Arc<Pipe>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        // tokio panics on a runtime without I/O, and would again.
+        if std::thread::panicking() && !state.is_connected && !state.session.is_keepers {
+            state.closed_at = Some(NEVER);
+        }
+        drop(state);
+        self.0
+            .close(&Failure::routine("the connection's runtime was dropped"));
+    }
+}

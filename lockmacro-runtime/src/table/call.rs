@@ -1,0 +1,242 @@
+//! A call's state, and the steps that all of its phases share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+
+use futures_util::task::AtomicWaker;
+use smallvec::SmallVec;
+
+use super::acquire::Acquiring;
+use super::claim::{Claim, State};
+use super::{Agenda, Item, Table};
+use crate::clock::{NEVER, Time};
+use crate::store::{Key, Token};
+use crate::{LockError, Mode};
+
+/// Names one call for good: the index alone is reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallId {
+    pub(super) index: usize,
+    pub(super) serial: u64,
+}
+
+/// What a call asks of its leases. A claim serves only calls with its own terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    pub mode: Mode,
+    pub ttl: Time,
+    pub max_hold: Time,
+    pub min_hold: Time,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Sorted, without repeats, and not empty.
+    pub keys: SmallVec<[Key; 1]>,
+    pub terms: Terms,
+    pub wait: Time,
+}
+
+/// What a caller reads without locking the table.
+#[derive(Default)]
+pub struct Signal {
+    /// The body may run while the time is before this. Zero outside the body.
+    deadline: AtomicU64,
+    pub fence: AtomicI64,
+    pub waker: AtomicWaker,
+}
+
+pub(super) struct Call {
+    pub serial: u64,
+    pub terms: Terms,
+    pub wants: SmallVec<[Want; 1]>,
+    pub phase: Phase,
+    /// While acquiring, the wants that are queued. While ending, the releases that are awaited.
+    pub pending: usize,
+    /// The calls that re-entered this one.
+    pub nested: Vec<usize>,
+    pub signal: Arc<Signal>,
+    pub agenda: Agenda,
+}
+
+pub(super) enum Phase {
+    Acquiring(Acquiring),
+    Running {
+        started: Time,
+        end: Time,
+    },
+    /// Keeps its place until `evict_at`, so that the body can stop before the next one starts.
+    Lost {
+        error: LockError,
+        evict_at: Time,
+    },
+    Ending {
+        result: Result<(), LockError>,
+        until: Time,
+    },
+}
+
+pub(super) struct Want {
+    pub key: Key,
+    /// The enclosing call that holds this key, if the call re-enters it.
+    pub parent: Option<CallId>,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Out,
+    Queued { slot: usize },
+    Holding(Token),
+}
+
+impl Call {
+    pub fn position(&self, key: &str) -> Option<usize> {
+        self.wants
+            .binary_search_by(|want| (*want.key).cmp(key))
+            .ok()
+    }
+}
+
+impl Table {
+    pub(super) fn review_call(&mut self, index: usize) -> Time {
+        let call = &mut self.calls[index];
+        match call.phase {
+            Phase::Acquiring(_) => self.review_acquiring(index),
+            Phase::Running { end, .. } => self.review_running(index, end),
+            Phase::Lost { evict_at, .. } if self.now < evict_at => evict_at,
+            Phase::Lost { .. } => {
+                self.withdraw(index, 0);
+                NEVER
+            }
+            Phase::Ending { until, .. } if call.pending > 0 && self.now < until => until,
+            Phase::Ending { .. } => {
+                self.wake(index);
+                NEVER
+            }
+        }
+    }
+
+    pub(super) fn call(&self, id: CallId) -> Option<&Call> {
+        let call = self.calls.get(id.index)?;
+        (call.serial == id.serial).then_some(call)
+    }
+
+    pub(super) fn running(&self, id: CallId) -> Option<&Call> {
+        self.call(id)
+            .filter(|call| matches!(call.phase, Phase::Running { .. }))
+    }
+
+    pub(super) fn wake(&mut self, index: usize) {
+        self.effects.wake.push(self.calls[index].signal.clone());
+    }
+
+    pub(super) fn mark_nested(&mut self, index: usize) {
+        for position in 0..self.calls[index].nested.len() {
+            self.mark(Item::Call(self.calls[index].nested[position]));
+        }
+    }
+
+    /// The claim in the store that a want rests on, through any enclosing calls.
+    pub(super) fn root_claim(&mut self, index: usize, position: usize) -> Option<&mut Claim> {
+        let mut want = &self.calls[index].wants[position];
+        while let Some(parent) = want.parent {
+            let parent = self.running(parent)?;
+            want = &parent.wants[parent.position(&want.key)?];
+        }
+        match want.place {
+            Place::Holding(token) => self.claim(token),
+            _ => None,
+        }
+    }
+
+    /// Takes the call's wants from position `from` on out of their queues and claims. An ending
+    /// call waits for the claims that nobody else has a use for.
+    pub(super) fn withdraw(&mut self, index: usize, from: usize) {
+        let call = &mut self.calls[index];
+        let (serial, is_ending) = (call.serial, matches!(call.phase, Phase::Ending { .. }));
+        for position in from..call.wants.len() {
+            let call = &mut self.calls[index];
+            let (slot, unneeded) =
+                match std::mem::replace(&mut call.wants[position].place, Place::Out) {
+                    Place::Out => continue,
+                    Place::Queued { slot } => {
+                        call.pending -= 1;
+                        (slot, self.slots[slot].dequeue(serial))
+                    }
+                    Place::Holding(token) => {
+                        (token.slot, self.slots[token.slot].detach(token, index))
+                    }
+                };
+            if let Some(claim) = unneeded
+                && is_ending
+                && claim.state != State::Lost
+                && claim.releaser.is_none()
+            {
+                claim.releaser = Some(CallId { index, serial });
+                call.pending += 1;
+            }
+            self.mark(Item::Slot(slot));
+        }
+    }
+
+    /// Lets go of everything. The caller gets `result` once that is confirmed, or at `until`.
+    pub(super) fn end(&mut self, index: usize, result: Result<(), LockError>, until: Time) {
+        let call = &mut self.calls[index];
+        call.phase = Phase::Ending { result, until };
+        call.signal.end();
+        self.withdraw(index, 0);
+        self.mark_nested(index);
+        self.mark(Item::Call(index));
+    }
+
+    /// Tells a call that one of the releases it waits for is over.
+    pub(super) fn released(&mut self, releaser: Option<CallId>) {
+        if let Some(id) = releaser.filter(|id| self.call(*id).is_some()) {
+            self.calls[id.index].pending -= 1;
+            self.mark(Item::Call(id.index));
+        }
+    }
+
+    /// The result of a call that has ended, which also removes it.
+    pub fn poll_end(&mut self, id: CallId) -> Option<Result<(), LockError>> {
+        self.settle();
+        let call = &self.calls[id.index];
+        match call.phase {
+            Phase::Ending { until, .. } if call.pending == 0 || until <= self.now => {
+                Some(self.remove(id))
+            }
+            _ => None,
+        }
+    }
+
+    /// Only for a call that is ending.
+    pub(super) fn remove(&mut self, id: CallId) -> Result<(), LockError> {
+        let call = self.calls.remove(id.index);
+        self.unschedule(Item::Call(id.index), call.agenda.timer);
+        for parent in call.wants.iter().filter_map(|want| want.parent) {
+            if self.call(parent).is_some() {
+                let nested = &mut self.calls[parent.index].nested;
+                nested.retain(|index| *index != id.index);
+            }
+        }
+        match call.phase {
+            Phase::Ending { result, .. } => result,
+            _ => unreachable!("a call is removed only after `end`"),
+        }
+    }
+}
+
+impl Signal {
+    pub fn deadline(&self) -> Time {
+        self.deadline.load(Ordering::Acquire)
+    }
+
+    pub(super) fn hold_until(&self, deadline: Time) {
+        self.deadline.store(deadline, Ordering::Release);
+    }
+
+    pub(super) fn end(&self) {
+        self.hold_until(0);
+    }
+}
