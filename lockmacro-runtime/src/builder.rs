@@ -279,7 +279,7 @@ impl Builder {
     #[cfg(feature = "tls")]
     fn tls_client(&self, info: ConnectionInfo, has_certificates: bool) -> Result<Client, String> {
         // redis-rs uses the process's default provider, and panics if there is none.
-        let _already_set = rustls::crypto::ring::default_provider().install_default();
+        let _already_set = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let is_pem = |pem: &Vec<u8>| pem.windows(10).any(|text| text == b"-----BEGIN");
         if ![&self.root_certificate, &self.client_certificate]
             .into_iter()
