@@ -114,7 +114,9 @@ impl Table {
         if !matches!(self.calls[id.index].phase, Phase::Acquiring(_)) {
             return self.poll_end(id);
         }
-        self.is_ready(id.index).then(|| self.start(id.index)).map(Ok)
+        self.is_ready(id.index)
+            .then(|| self.start(id.index))
+            .map(Ok)
     }
 
     pub(super) fn review_acquiring(&mut self, index: usize) -> Time {
