@@ -32,12 +32,21 @@ impl Entered {
 pin_project_lite::pin_project! {
     /// Not an `async` block, which would hold the body twice.
     pub struct Run<F: Future> {
-        // Before `call`, so that a dropped future drops its body under the lock.
         #[pin]
         body: Option<F>,
         // A panic's payload is `Send` but not `Sync`, and the future should be both if the body is.
         outcome: Option<Result<F::Output, std::sync::Mutex<Panic>>>,
         call: Call,
+    }
+
+    impl<F: Future> PinnedDrop for Run<F> {
+        // The body's destructors run under the lock, and may re-enter it.
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if this.body.is_some() {
+                this.call.inside(|| this.body.set(None));
+            }
+        }
     }
 }
 

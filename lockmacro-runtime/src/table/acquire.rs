@@ -233,27 +233,30 @@ impl Table {
         let end = NEVER.min(now + terms.max_hold);
         let mut fence = 0;
         for position in 0..count {
-            fence = fence.max(match self.calls[index].wants[position].parent {
-                Some(parent) => self.calls[parent.index]
-                    .signal
-                    .fence
-                    .load(Ordering::Relaxed),
-                None => self
-                    .root_claim(index, position)
-                    .map_or(0, |claim| claim.fence),
-            });
-        }
-        for position in 0..count {
             if let Some(claim) = self.root_claim(index, position) {
-                claim.start(fence, terms.min_hold, now);
+                claim.start(terms.min_hold, now);
+                fence = fence.max(claim.fence);
             }
         }
-        self.calls[index]
-            .signal
-            .fence
-            .store(fence, Ordering::Relaxed);
+        self.raise_fence(index, fence);
         self.calls[index].phase = Phase::Running { started: now, end };
         self.set_end(index, end);
+    }
+
+    /// A call uses one fence for all of its keys. Their next holders must get higher ones, and the
+    /// calls that it re-enters must not be fenced out by its writes.
+    fn raise_fence(&mut self, index: usize, fence: i64) {
+        let signal = &self.calls[index].signal;
+        if signal.fence.fetch_max(fence, Ordering::Relaxed) >= fence {
+            return;
+        }
+        for position in 0..self.calls[index].wants.len() {
+            if let Some(parent) = self.calls[index].wants[position].parent {
+                self.raise_fence(parent.index, fence);
+            } else if let Some(claim) = self.root_claim(index, position) {
+                claim.fence = claim.fence.max(fence);
+            }
+        }
     }
 
     /// The key at `position` is busy.

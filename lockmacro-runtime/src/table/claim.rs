@@ -130,9 +130,7 @@ impl Claim {
         self.holders.push(call);
     }
 
-    pub fn start(&mut self, fence: i64, min_hold: Time, now: Time) {
-        // The next holder's fence must exceed the one that this call uses for all of its keys.
-        self.fence = self.fence.max(fence);
+    pub fn start(&mut self, min_hold: Time, now: Time) {
         if min_hold > 0 {
             self.keep_until = self.keep_until.max(now + min_hold);
             self.reserved = 0;

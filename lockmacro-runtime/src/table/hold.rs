@@ -119,10 +119,7 @@ impl Table {
         if grace > 0 && self.running(id).is_some() {
             let until = self.now + grace;
             for position in 0..self.calls[id.index].wants.len() {
-                let want = &self.calls[id.index].wants[position];
-                if let (None, Place::Holding(token)) = (want.parent, want.place)
-                    && let Some(claim) = self.claim(token)
-                {
+                if let Some(claim) = self.root_claim(id.index, position) {
                     claim.keep_until = claim.keep_until.max(until);
                     self.graces_end = self.graces_end.max(until);
                 }
