@@ -234,7 +234,14 @@ impl Batch {
         }
 
         let unreplicated = check_replicas(acknowledged.as_ref(), replicas).err();
+        // A request that changes nothing gets no READONLY, but a replica's view proves nothing.
+        let demotion = unfit
+            .as_ref()
+            .filter(|unfit| errors::is_from_replica(unfit));
         for (op, outcome) in &mut results.outcomes {
+            if let Some(failure) = demotion {
+                *outcome = Outcome::Failed(failure.clone().in_doubt());
+            }
             match outcome {
                 Outcome::Granted { .. } => {
                     let unfit = unfit.as_ref().filter(|_| matches!(op.verb, Verb::Take(_)));

@@ -33,10 +33,12 @@ pub async fn shards(
     };
     let primary = Address::seen_from(sentinel, &host, port);
 
-    // During a failover the new primary is still listed among the replicas.
+    // During a failover the new primary is still listed among the replicas. After one, so is the
+    // old primary, which has no run id until it answers again.
     let could_be_promoted = |replica: &HashMap<String, String>| {
         let field = |name: &str| replica.get(name).map_or("", String::as_str);
         field("role-reported") == "slave"
+            && !field("runid").is_empty()
             && !field("flags").contains("down")
             && (field("ip"), field("port")) != (&host, &port.to_string())
     };
