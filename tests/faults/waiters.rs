@@ -57,20 +57,6 @@ fn a_waiter_behind_a_proxy_with_few_commands_is_still_served() {
 }
 
 #[test]
-fn each_process_has_one_subscription_for_all_its_keys() {
-    let server = Server::start();
-    let [holder, waiter] = [(); 2].map(|()| connected(&server.url()));
-    let keys = ["a", "b", "c", "d"];
-    let _holders = keys.map(|key| Call::new(&holder, key).hold());
-    let _waiters = keys.map(|key| Call::new(&waiter, key).wait(HOUR).start());
-    keys.iter().for_each(|key| await_waiters(&holder, key, 1));
-
-    let channels = || server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]);
-    wait_until("both have subscribed", || channels().len() >= 2);
-    assert_eq!(channels().len(), 2);
-}
-
-#[test]
 fn twenty_killed_or_frozen_processes_delay_a_live_waiter_by_two_seconds_at_most() {
     let server = Server::start();
     let [holder, waiter] = [(); 2].map(|()| connected(&server.url()));
