@@ -46,7 +46,7 @@ impl Table {
             slot.trouble = None;
         }
         let claim = &mut slot.claims[position];
-        claim.reported = false;
+        claim.reported = None;
         let (Verb::Take(ask) | Verb::Renew(ask)) = verb else {
             let releaser = claim.releaser.take();
             if !claim.left(now) {
@@ -98,7 +98,8 @@ impl Table {
             .map_or(FIRST_RETRY, |trouble| 2 * trouble.pause);
         let pause = pause.min(longest).min(claim.terms.ttl / 10);
 
-        if claim.used && !failure.is_routine && !std::mem::replace(&mut claim.reported, true) {
+        let request = std::mem::discriminant(&verb);
+        if claim.used && !failure.is_routine && claim.reported.replace(request) != Some(request) {
             self.effects.incidents.push(match verb {
                 Verb::Leave { .. } => Incident::ReleaseFailed(error.clone()),
                 _ => Incident::RenewalFailed(error.clone()),

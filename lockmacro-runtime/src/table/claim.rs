@@ -3,6 +3,8 @@
 //! A claim has at most one request in flight, and its token is inserted at most once. So no
 //! request, however late it lands, can bring back an entry that the claim has left.
 
+use std::mem::Discriminant;
+
 use smallvec::SmallVec;
 
 use super::call::{CallId, Terms};
@@ -57,8 +59,8 @@ pub(super) struct Claim {
     pub fence: i64,
     /// Whether any call has held it.
     pub used: bool,
-    /// Whether its present run of failures has been logged.
-    pub reported: bool,
+    /// Which request's present run of failures has been logged.
+    pub reported: Option<Discriminant<Verb>>,
     echoes_left: u8,
     turn_ends: Time,
     /// The end that `max_hold` set, once the body has started.
@@ -87,7 +89,7 @@ impl Claim {
             keep_until: 0,
             fence: 0,
             used: false,
-            reported: false,
+            reported: None,
             echoes_left: 0,
             turn_ends: 0,
             end: NEVER,

@@ -83,12 +83,12 @@ impl Node {
         }
         match via {
             _ if ops.is_empty() => {}
-            Via::Runtime => self.offer_to_lane(&mut ops),
+            Via::Runtime => self.offer_to_lane(&mut ops, redis),
             Via::Thread => self.blocking.offer(&mut ops, redis, self),
             Via::Keeper => {}
         }
         while !ops.is_empty() {
-            self.keepers_pipe().offer(&mut ops);
+            self.keepers_pipe().offer(&mut ops, redis, self);
         }
         // After queueing, because the supervisor looks for work after it has cleared the flag.
         if !*self.is_active.borrow() {
@@ -113,7 +113,7 @@ impl Node {
         pipe
     }
 
-    fn offer_to_lane(self: &Arc<Node>, ops: &mut Ops) {
+    fn offer_to_lane(self: &Arc<Node>, ops: &mut Ops, redis: &Redis) {
         let Ok(runtime) = Handle::try_current() else {
             return;
         };
@@ -121,7 +121,7 @@ impl Node {
         let find = |pipes: &Pipes| pipes.lanes.iter().find(|lane| lane.runtime == id).cloned();
         let lane = find(&self.pipes.lock());
         if let Some(lane) = lane {
-            return lane.offer(ops);
+            return lane.offer(ops, redis, self);
         }
         if id == keeper::runtime().id() || !is_regular(id) || !self.is_sound() {
             return;

@@ -5,13 +5,15 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
-use futures_util::stream::{FuturesOrdered, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{Pipeline, RedisResult, Value};
+use redis::{Pipeline, RedisError, RedisResult, Value};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
@@ -19,9 +21,11 @@ use super::Redis;
 use super::batch::{self, Batch, Results, Session};
 use super::node::{Node, TICK};
 use crate::clock::{NEVER, Time, real_now};
-use crate::store::{Failure, Op, Via};
+use crate::store::{Failure, Op, Ops, Via};
 
 const MOST_BATCHES_IN_FLIGHT: usize = 16;
+
+type Exchange = MaybeDone<BoxFuture<'static, RedisResult<Vec<Value>>>>;
 
 pub struct Pipe {
     pub runtime: tokio::runtime::Id,
@@ -33,12 +37,16 @@ pub struct Pipe {
 #[derive(Default)]
 struct State {
     queue: VecDeque<Op>,
-    in_flight: VecDeque<Batch>,
+    in_flight: VecDeque<(Batch, Exchange)>,
     session: Session,
-    is_connected: bool,
+    connection: Option<MultiplexedConnection>,
+    /// Whether the last batch had the company of other callers' ops, so that the next one may too.
+    is_crowded: bool,
+    offers_queued: usize,
     closed_at: Option<Time>,
     /// Counted in ticks, so that a pause of this process is not held against the server.
     silent_for: Time,
+    /// The task's waker, while the task is waiting.
     waker: Option<Waker>,
     task: Option<AbortHandle>,
 }
@@ -76,13 +84,28 @@ impl Pipe {
     }
 
     /// Moves `ops` into the queue, unless the pipe is closed or a lane that is still connecting.
-    pub fn offer(&self, ops: &mut crate::store::Ops) {
+    pub fn offer(&self, ops: &mut Ops, redis: &Redis, node: &Node) {
         let mut state = self.state.lock();
-        if state.closed_at.is_none() && (state.is_connected || state.session.is_keepers) {
-            state.queue.extend(ops.drain(..));
-            let waker = state.waker.take();
+        if state.closed_at.is_some() || state.connection.is_none() && !state.session.is_keepers {
+            return;
+        }
+        let is_alone = !state.is_crowded && state.queue.is_empty() && state.in_flight.is_empty();
+        state.queue.extend(ops.drain(..));
+        state.offers_queued += 1;
+        let Some(waker) = state.waker.take() else {
+            return;
+        };
+        // A lone caller does the task's work itself. One more hop between tasks would be more than
+        // tokio keeps on one thread.
+        if is_alone
+            && state
+                .advance(&mut Context::from_waker(&waker), redis, node)
+                .is_none()
+        {
+            state.waker = Some(waker);
+        } else {
             drop(state);
-            waker.into_iter().for_each(Waker::wake);
+            waker.wake();
         }
     }
 
@@ -111,7 +134,7 @@ impl Pipe {
         let batches = state
             .in_flight
             .iter()
-            .map(|batch| batch.patience(redis))
+            .map(|(batch, _)| batch.patience(redis))
             .min();
         let mut patience = batches.unwrap_or(settings.connection_patience());
         if !state.session.is_keepers {
@@ -130,6 +153,7 @@ impl Pipe {
         state.closed_at.get_or_insert_with(real_now);
         let queue = std::mem::take(&mut state.queue);
         let in_flight = std::mem::take(&mut state.in_flight);
+        let _connection = state.connection.take();
         let (task, is_keepers) = (state.task.take(), state.session.is_keepers);
         drop(state);
         task.iter().for_each(AbortHandle::abort);
@@ -141,7 +165,7 @@ impl Pipe {
         }
         let mut results = Results::default();
         results.fail(queue, &failure);
-        for batch in in_flight {
+        for (batch, _) in in_flight {
             batch.fail(&failure, &mut results);
         }
         match (self.redis.upgrade(), self.node.upgrade()) {
@@ -151,67 +175,56 @@ impl Pipe {
         }
     }
 
-    async fn serve(&self, connection: MultiplexedConnection) -> redis::RedisError {
+    async fn serve(&self, connection: MultiplexedConnection) -> RedisError {
         {
             let mut state = self.state.lock();
-            (state.is_connected, state.silent_for) = (true, 0);
-        }
-        let mut exchanges = FuturesOrdered::new();
-        poll_fn(|context| {
-            loop {
-                while let Some(pipeline) = self.next_batch(context) {
-                    exchanges.push_back(exchange(connection.clone(), pipeline));
-                }
-                match exchanges.poll_next_unpin(context) {
-                    Poll::Ready(Some(Ok(replies))) => self.finish_batch(replies),
-                    Poll::Ready(Some(Err(error))) => return Poll::Ready(error),
-                    Poll::Ready(None) | Poll::Pending => return Poll::Pending,
-                }
+            if state.closed_at.is_none() {
+                (state.connection, state.silent_for) = (Some(connection), 0);
             }
-        })
-        .await
-    }
-
-    fn next_batch(&self, context: &Context) -> Option<Pipeline> {
-        // Declared before the guard, so that a last reference is not dropped under it.
-        let (redis, node);
-        let mut state = self.state.lock();
-        let State {
-            queue,
-            in_flight,
-            session,
-            waker,
-            ..
-        } = &mut *state;
-        if queue.is_empty() || in_flight.len() >= MOST_BATCHES_IN_FLIGHT {
-            *waker = Some(context.waker().clone());
-            return None;
         }
-        (redis, node) = (self.redis.upgrade(), self.node.upgrade());
-        let ops = queue.drain(..batch::CAPACITY.min(queue.len()));
-        let (Some(redis), Some(node)) = (&redis, &node) else {
-            // The node is being dropped, and will fail them when it closes this pipe.
-            let ops: Vec<Op> = ops.collect();
-            queue.extend(ops);
-            return None;
-        };
-        let (batch, pipeline) = Batch::new(ops, redis, node, session);
-        in_flight.push_back(batch);
-        Some(pipeline)
+        poll_fn(|context| self.poll_batches(context)).await
     }
 
-    fn finish_batch(&self, replies: Vec<Value>) {
+    fn poll_batches(&self, context: &mut Context) -> Poll<RedisError> {
+        // Without them, the node is being dropped, which closes this pipe.
         let (Some(redis), Some(node)) = (self.redis.upgrade(), self.node.upgrade()) else {
-            return;
+            return Poll::Pending;
         };
-        let mut state = self.state.lock();
-        state.silent_for = 0;
-        let Some(batch) = state.in_flight.pop_front() else {
-            return;
-        };
-        let results = batch.decode(replies, &redis, &node, &mut state.session);
-        drop(state);
-        results.dispatch(&redis, &node, Via::Runtime);
+        loop {
+            let mut state = self.state.lock();
+            state.waker = None;
+            let Some(answered) = state.advance(context, &redis, &node) else {
+                state.waker = Some(context.waker().clone());
+                return Poll::Pending;
+            };
+            let exchange = Pin::new(&mut state.in_flight[answered].1);
+            let replies = match exchange.take_output().expect("it is done") {
+                Ok(replies) => replies,
+                Err(error) => return Poll::Ready(error),
+            };
+            let (batch, _) = state.in_flight.remove(answered).expect("it is there");
+            state.silent_for = 0;
+            let results = batch.decode(replies, &redis, &node, &mut state.session);
+            drop(state);
+            results.dispatch(&redis, &node, Via::Runtime);
+        }
+    }
+}
+
+impl State {
+    /// Sends what is queued, and finds a batch that has been answered.
+    fn advance(&mut self, context: &mut Context, redis: &Redis, node: &Node) -> Option<usize> {
+        let connection = self.connection.as_ref()?;
+        while !self.queue.is_empty() && self.in_flight.len() < MOST_BATCHES_IN_FLIGHT {
+            self.is_crowded =
+                std::mem::take(&mut self.offers_queued) != 1 || !self.in_flight.is_empty();
+            let ops = self.queue.drain(..batch::CAPACITY.min(self.queue.len()));
+            let (batch, pipeline) = Batch::new(ops, redis, node, &mut self.session);
+            let exchange = maybe_done(exchange(connection.clone(), pipeline).boxed());
+            self.in_flight.push_back((batch, exchange));
+        }
+        let mut exchanges = self.in_flight.iter_mut().map(|(_, exchange)| exchange);
+        exchanges.position(|exchange| exchange.poll_unpin(context).is_ready())
     }
 }
 
@@ -233,7 +246,7 @@ impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         // tokio panics on a runtime without I/O, and would again.
-        if std::thread::panicking() && !state.is_connected && !state.session.is_keepers {
+        if std::thread::panicking() && state.connection.is_none() && !state.session.is_keepers {
             state.closed_at = Some(NEVER);
         }
         drop(state);
