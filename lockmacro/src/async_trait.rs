@@ -14,6 +14,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, Ident, Local, Pat, Signature, Stmt};
 
 use crate::params::{Param, Params};
+use crate::precedence::KeepPrecedence;
 use crate::syntax::{self, braces};
 use crate::words::Words;
 
@@ -24,7 +25,9 @@ impl Body {
         sig.generics
             .lifetimes()
             .find(|param| param.lifetime.ident == "async_trait")?;
-        syn::parse2(block.to_token_stream()).ok().map(Self)
+        let mut block = syn::parse2(block.to_token_stream()).ok()?;
+        KeepPrecedence.visit_block_mut(&mut block);
+        Some(Self(block))
     }
 
     pub fn restore_patterns(&mut self, params: &mut Params) {

@@ -10,8 +10,8 @@ use syn::{Error, Expr, ExprUnary, Lit, Result, UnOp};
 use crate::syntax::{literal, ungroup};
 
 const FORMS: &str = "write seconds (`10`, `0.5`) or a string with a unit (`\"500ms\"`, `\"5m\"`)";
-const TTL_RANGE: RangeInclusive<Duration> =
-    Duration::from_millis(50)..=Duration::from_secs(30 * 24 * 60 * 60);
+const THIRTY_DAYS: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const TTL_RANGE: RangeInclusive<Duration> = Duration::from_millis(50)..=THIRTY_DAYS;
 
 pub fn is_forever(value: &Expr) -> bool {
     matches!(literal(value), Some(Lit::Str(text)) if text.value() == "forever")
@@ -25,6 +25,9 @@ pub fn argument(option: &str, value: &Expr) -> Result<TokenStream> {
     let fault = match option {
         "ttl" if !TTL_RANGE.contains(&duration) => {
             "`ttl` must be between 50 ms and 30 days; a bare number counts seconds"
+        }
+        "min_hold" | "cancel_grace" if duration > THIRTY_DAYS => {
+            &format!("`{option}` can be at most 30 days; a bare number counts seconds")
         }
         "max_hold" if duration.is_zero() => {
             "a `max_hold` of zero ends the lease before the body starts; \

@@ -175,9 +175,11 @@ impl Wrapper<'_> {
                 quote!(run(::std::boxed::Box::pin(async move { #hint #body })).await),
             )
         } else {
+            // A body without a value is reported at the closure's head.
+            let head = quote_spanned!(shown_at(self.output.span)=> move ||);
             (
                 quote!(enter_blocking()),
-                quote!(run_blocking(move || { #hint #body })),
+                quote!(run_blocking(#head { #hint #body })),
             )
         };
         let lease = options.lease.iter();

@@ -4,8 +4,10 @@
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::{ParseStream, Parser};
+use syn::visit_mut::VisitMut;
 use syn::{Attribute, Error, Result, Signature, Token, Visibility};
 
+use crate::precedence::{KeepPrecedence, keep_precedence};
 use crate::syntax::{braces, trees};
 
 pub struct Function {
@@ -35,7 +37,8 @@ impl Function {
             })?;
             Ok((attrs, qualifiers, sig))
         };
-        let (attrs, qualifiers, sig) = parse_head.parse2(head.into_iter().collect())?;
+        let (attrs, qualifiers, mut sig) = parse_head.parse2(head.into_iter().collect())?;
+        KeepPrecedence.visit_signature_mut(&mut sig);
         let Some(body) = body else {
             return Err(Error::new(
                 last.map_or_else(Span::call_site, |last| last.span()),
@@ -83,7 +86,8 @@ fn split_inner_attrs(body: Group) -> (TokenStream, Group) {
         0 => (TokenStream::new(), body),
         count => {
             let attrs = statements.drain(..count * 3).collect();
-            (attrs, braces(body.span(), statements.into_iter().collect()))
+            let statements = statements.into_iter().map(keep_precedence).collect();
+            (attrs, braces(body.span(), statements))
         }
     }
 }

@@ -10,6 +10,7 @@ mod key;
 mod options;
 mod output;
 mod params;
+mod precedence;
 mod syntax;
 mod template;
 #[cfg(test)]

@@ -4,10 +4,12 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
+use syn::visit_mut::VisitMut;
 use syn::{Error, Expr, Ident, Lit, LitStr, Result, Token};
 
 use crate::duration;
 use crate::key::Keys;
+use crate::precedence::KeepPrecedence;
 use crate::syntax::{self, literal, nearest, shown_at, ungroup};
 
 /// Every option, with a value to show in messages.
@@ -132,7 +134,9 @@ impl Entries {
                 "`{name}` needs a value, as in `{name} = {example}`"
             ));
         }
-        self.0.push((name, input.parse()?));
+        let mut value = input.parse()?;
+        KeepPrecedence.visit_expr_mut(&mut value);
+        self.0.push((name, value));
         if !input.is_empty() && input.parse::<Token![,]>().is_err() {
             return Err(input.error("expected `,` between options"));
         }
