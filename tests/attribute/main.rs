@@ -1,0 +1,11 @@
+//! The attribute: what it accepts, and what it leaves unchanged. `tests/ui` has its errors.
+
+mod keys;
+mod lints;
+mod nesting;
+mod options;
+mod stacking;
+mod support;
+mod twins;
+
+const EDITION: u16 = 2024;
