@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::claim::{Flight, State};
+use super::serve::Verdict;
 use super::{Item, Table};
-use crate::Mode;
 use crate::clock::{MILLI, SECOND, Time};
 use crate::observe::Incident;
 use crate::store::{Failure, Outcome, Token, Verb};
@@ -57,6 +57,7 @@ impl Table {
         match (outcome, claim.state) {
             (_, State::Lost | State::Leaving | State::Left) => {}
             (Outcome::Granted { fence }, _) => {
+                slot.poll_at = 0;
                 claim.granted(sent, ask, fence, now);
                 for holder in claim.holders.clone() {
                     self.mark(Item::Call(holder));
@@ -71,14 +72,12 @@ impl Table {
             }
             (outcome, _) => {
                 let releaser = slot.claims.remove(position).releaser;
-                // With leave to queue, only a foreign client's key is refused.
-                let is_foreign = ask.place > 0;
                 if matches!(outcome, Outcome::Busy) {
+                    // With leave to queue, only a foreign client's key is refused.
+                    let is_foreign = ask.place > 0;
                     slot.poll_at = if is_foreign { now + FOREIGN_POLL } else { 0 };
-                    self.refuse_impatient(index, |waiter, mode| {
-                        waiter.arrived < token.serial
-                            && (is_foreign || mode == ask.mode || mode == Mode::Write)
-                    });
+                    let (serial, mode) = (token.serial, (!is_foreign).then_some(ask.mode));
+                    slot.verdict = Some(Verdict { serial, mode });
                 }
                 self.released(releaser);
             }

@@ -113,8 +113,8 @@ impl Claim {
         if !self.used {
             return true;
         }
-        let is_plain = terms.max_hold == NEVER && terms.min_hold == 0 && self.keep_until == 0;
-        is_plain
+        terms.is_plain()
+            && self.keep_until == 0
             && match terms.mode {
                 // A later reader may be behind a writer in another process.
                 Mode::Read => arrived < self.token.serial,
@@ -171,6 +171,7 @@ impl Claim {
         Ask {
             mode,
             lease: self.lease(now).max(reserved),
+            time_left: self.deadline.saturating_sub(now),
             place: if may_queue { PLACE_LIFE.min(ttl) } else { 0 },
         }
     }
