@@ -2,10 +2,8 @@
 
 use crate::support::*;
 
-on_every_store!(
-    every_form_waits_as_long_as_it_was_told_to,
-    ten_thousand_keys_leave_nothing_behind,
-);
+on_every_store!(every_form_waits_as_long_as_it_was_told_to);
+on_every_store_alone!(ten_thousand_keys_leave_nothing_behind);
 
 async fn every_form_waits_as_long_as_it_was_told_to(store: &Store) {
     let holder = hold(store.rival.lock("door")).await;
@@ -111,4 +109,16 @@ async fn dropping_the_last_locker_closes_its_connections() {
     drop(locker);
 
     until("the connections close", async || clients() <= before).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_paused_clock_a_sync_wait_and_a_shutdown_take_no_real_time() {
+    let locker = Locker::memory();
+    let _holder = hold(locker.lock("door")).await;
+    let start = Instant::now();
+
+    expect_error(Busy, locker.lock("door").wait(600).run_blocking(|_| ()));
+    expect_error(Busy, locker.shutdown(600).await);
+
+    assert!(start.elapsed().as_secs() < 600);
 }

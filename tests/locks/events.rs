@@ -144,40 +144,23 @@ fn an_outage_is_logged_once_however_many_calls_meet_it() {
 }
 
 #[test]
-fn a_failed_renewal_is_logged_once() {
+fn a_failed_renewal_and_a_failed_release_are_each_logged_once() {
     in_own_process(&[], async || {
         listen();
         let server = Server::with(Config::new().proxied());
-        let locker = connect(&format!("{}?timeout=500ms", server.url())).await;
+        let locker = connect(&format!("{}?timeout=1s", server.url())).await;
 
-        let call = locker.lock("door").ttl(6).run(|_| async {
+        let call = locker.lock("door").ttl(60).run(|_| async {
             server.proxy().reject();
             let renewal_failed = async || warnings().concat().contains("renew");
             until("a renewal fails", renewal_failed).await;
             sleep(SECOND).await;
-            server.proxy().resume();
         });
-
         call.await.unwrap();
-        assert_warned_once(&["door", "renew"]);
-    });
-}
-
-#[test]
-fn a_failed_release_is_logged_once() {
-    in_own_process(&[], async || {
-        listen();
-        let server = Server::with(Config::new().proxied());
-        let locker = connect(&format!("{}?timeout=500ms", server.url())).await;
-
-        let door = locker.lock("door").ttl(HOUR);
-        door.run(|_| async { server.proxy().reject() })
-            .await
-            .unwrap();
-        sleep(SECOND).await;
         server.proxy().resume();
         until("the release lands", async || server.keys().is_empty()).await;
 
+        assert_warned_once(&["door", "renew"]);
         assert_warned_once(&["door", "releas"]);
     });
 }

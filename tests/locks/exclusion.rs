@@ -112,7 +112,7 @@ async fn a_fence_rises_after_a_lease_was_taken_away(store: &Store) {
 #[tokio::test]
 async fn a_fence_rises_across_a_restart_without_persistence() {
     let server = Server::start();
-    let locker = Locker::new(&server.url()).unwrap();
+    let locker = Locker::new(server.url()).unwrap();
     let fences = Log::new();
 
     locker.scope(record_fence(&fences)).await.unwrap();

@@ -6,9 +6,9 @@ use crate::support::*;
 
 on_every_store!(
     values_past_a_limit_are_refused_by_name,
-    values_at_a_limit_work,
     every_form_refuses_a_bad_value,
 );
+on_every_store_alone!(values_at_a_limit_work);
 on_every_server!(a_name_used_by_a_key_of_another_type_is_refused_and_left_alone);
 
 const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -111,7 +111,7 @@ async fn a_wrong_or_missing_password_is_named_and_never_shown() {
     let server = Server::with(Config::new().password("right-secret"));
 
     for login in ["", ":wrong-secret@", "nobody:right-secret@"] {
-        let builder = Locker::builder(&format!("redis://{login}{}", server.address()));
+        let builder = Locker::builder(format!("redis://{login}{}", server.address()));
         // The refusal must not wait for the timeout.
         let locker = builder.timeout(10 * PATIENCE).build().unwrap();
 
@@ -128,7 +128,7 @@ async fn a_wrong_or_missing_password_is_named_and_never_shown() {
 async fn a_server_that_is_not_there_is_named() {
     let port = Port::reserve();
     let address = format!("127.0.0.1:{}", port.number());
-    let locker = Locker::new(&format!("redis://{address}?timeout=300ms")).unwrap();
+    let locker = Locker::new(format!("redis://{address}?timeout=300ms")).unwrap();
 
     assert_mentions(
         &refused(Unavailable, locker.lock("door")).await,

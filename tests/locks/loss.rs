@@ -156,7 +156,7 @@ async fn every_form_sees_its_lease_end(store: &Store) {
     let forms = every_form!((key = "door", ttl = 1), Lock::new("door").ttl(1));
     let lose = |form: &Form| {
         let prefix = format!("{}{}:", store.prefix, form.name);
-        let new_locker = || Locker::builder(&store.url()).prefix(&prefix).build();
+        let new_locker = || Locker::builder(store.url()).prefix(&prefix).build();
         let (locker, operator) = (new_locker().unwrap(), new_locker().unwrap());
         let outcome = form.call(&locker, |lease| {
             assert!(lease.is_held());

@@ -76,6 +76,9 @@ fn outcomes_are_counted_by_template_and_never_by_value() {
         touch(Lock::new("goods_4714")).await.unwrap();
         touch(Lock::new("goods_4715").label("goods")).await.unwrap();
         refused(Invalid, Lock::new("goods_4716").label("goods").ttl(0)).await;
+        tokio::time::timeout(SECOND, buy(4718, 0, 5))
+            .await
+            .unwrap_err();
         locker.simulate_outage(true);
         expect_error(Unavailable, buy(4717, 0, 1).await);
 
@@ -84,6 +87,7 @@ fn outcomes_are_counted_by_template_and_never_by_value() {
             ("goods_<id>", "busy", 1.0),
             ("goods_<id>", "lost", 1.0),
             ("goods_<id>", "unavailable", 1.0),
+            ("goods_<id>", "cancelled", 1.0),
             ("goods", "ok", 1.0),
             ("goods", "invalid", 1.0),
         ];

@@ -8,7 +8,7 @@ use crate::support::*;
 
 on_every_store!(
     every_form_returns_at_once_and_refuses_a_double_submit,
-    a_failure_a_panic_or_a_drop_keeps_the_key,
+    a_failure_a_panic_a_drop_or_a_loss_keeps_the_key,
     the_key_is_freed_when_the_minimum_is_over,
     the_minimum_counts_from_the_start_of_the_body,
     a_body_that_outlasts_the_minimum_releases_as_usual,
@@ -37,7 +37,7 @@ async fn every_form_returns_at_once_and_refuses_a_double_submit(store: &Store) {
     }
 }
 
-async fn a_failure_a_panic_or_a_drop_keeps_the_key(store: &Store) {
+async fn a_failure_a_panic_a_drop_or_a_loss_keeps_the_key(store: &Store) {
     #[distributed_lock(key = "<key>", min_hold = HOUR, cancel_grace = 0)]
     async fn submit(key: &str, body: impl Future<Output = io::Result<()>>) -> io::Result<()> {
         body.await
@@ -54,9 +54,11 @@ async fn a_failure_a_panic_or_a_drop_keeps_the_key(store: &Store) {
     }));
     drive(&mut dropped, entered.raised()).await;
     drop(dropped);
+    let hung = Lock::new("hung").min_hold(HOUR).max_hold(millis(100));
+    expect_error(Lost, hung.run(|_| pending::<()>()).await);
 
     sleep(MOMENT).await;
-    for key in ["failed", "panicked", "dropped"] {
+    for key in ["failed", "panicked", "dropped", "hung"] {
         assert_kept(store, key).await;
     }
 }

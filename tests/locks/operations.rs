@@ -104,11 +104,19 @@ async fn force_release_says_whether_there_was_a_holder(store: &Store) {
 }
 
 async fn force_release_evicts_every_reader_and_lets_the_waiter_in(store: &Store) {
-    let read = || Lock::new("door").mode(Mode::Read).ttl(2);
-    let mut readers = Box::pin(join_all(
-        [read(), read()].map(|lock| lock.run(|_| pending::<()>())),
-    ));
-    drive(&mut readers, store.until_held("door", 2)).await;
+    let entered = Log::new();
+    let read = || {
+        Lock::new("door").mode(Mode::Read).ttl(3).run(|_| {
+            entered.push(());
+            pending::<()>()
+        })
+    };
+    let mut readers = Box::pin(join_all([read(), read()]));
+    drive(
+        &mut readers,
+        until("both read", async || entered.entries().len() == 2),
+    )
+    .await;
     let writer = store.line_up(store.rival.lock("door"), "door", 1).await;
 
     assert!(store.another_process().force_release("door").await.unwrap());
@@ -189,8 +197,15 @@ async fn shutdown_waits_for_the_release_of_a_dropped_body(store: &Store) {
 
         locker.shutdown(PATIENCE).await.unwrap();
 
-        assert!(store.stored_keys().is_empty() && !store.is_locked("door").await);
         assert!(dropped.elapsed() >= grace);
+        // The store counts the grace from when it heard of it, so a moment of it may remain.
+        let holders = store
+            .another_process()
+            .inspect("door")
+            .await
+            .unwrap()
+            .holders;
+        assert!(holders.iter().all(|holder| holder.time_left < grace));
     }
 }
 

@@ -193,7 +193,7 @@ async fn a_read_re_enters_a_read_past_a_waiting_writer(store: &Store) {
 async fn a_write_inside_a_read_is_an_error_at_once(store: &Store) {
     let outer = read(&store.locker).run(|lease| async move {
         let upgrade = refused(Invalid, write(&store.locker).wait_forever()).await;
-        assert_mentions(&upgrade, &["read", "write"]);
+        assert_mentions(&upgrade, &["upgrade", "write lock"]);
         let blocking = write(&store.locker).wait_forever().run_blocking(|_| ());
         expect_error(Invalid, blocking);
         assert!(lease.is_held());

@@ -180,7 +180,8 @@ async fn cancel_grace_outlasts_a_shorter_ttl(store: &Store) {
 }
 
 async fn a_dropped_guard_frees_the_key_after_its_grace(store: &Store) {
-    let guard = hold(store.locker.lock("door").cancel_grace(millis(300))).await;
+    let lock = Lock::new("door").ttl(HOUR).cancel_grace(millis(300));
+    let guard = lock.acquire().await.unwrap();
     let dropped = Instant::now();
     drop(guard);
 

@@ -12,7 +12,7 @@ async fn stored(server: &Server, builder: Builder) -> Vec<String> {
 }
 
 fn with_options(server: &Server, options: &str) -> Builder {
-    Locker::builder(&format!("{}{options}", server.url()))
+    Locker::builder(format!("{}{options}", server.url()))
 }
 
 #[tokio::test]
@@ -122,7 +122,7 @@ async fn credentials_can_be_given_in_code() {
     server.query::<()>(&[
         "ACL", "SETUSER", "shop", "on", ">other", "~*", "&*", "+@all",
     ]);
-    let bare = || Locker::builder(&format!("redis://{}", server.address()));
+    let bare = || Locker::builder(format!("redis://{}", server.address()));
 
     for (user, password) in [(None, "p@ss/word"), (Some("shop"), "other")] {
         let builder = bare().credentials(user, password);
@@ -149,7 +149,7 @@ async fn certificates_can_be_given_in_code() {
     let server = Server::with(Config::new().tls(&files).client_certificates());
     let pem = |path| std::fs::read(path).unwrap();
 
-    let builder = Locker::builder(&format!("rediss://{}", server.address()))
+    let builder = Locker::builder(format!("rediss://{}", server.address()))
         .root_certificate(pem(files.ca_file()))
         .client_certificate(pem(files.cert_file()), pem(files.key_file()));
 

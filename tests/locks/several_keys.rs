@@ -10,14 +10,17 @@ on_every_store!(
     forms_that_name_the_keys_in_opposite_orders_never_deadlock,
     a_ring_of_overlapping_pairs_never_deadlocks,
     a_cart_locks_all_its_items_and_a_repeat_counts_once,
-    a_thousand_keys_are_taken_in_one_call,
     a_busy_call_leaves_nothing_held,
     a_waiter_that_is_dropped_leaves_nothing_held,
     losing_any_one_key_is_lost,
     the_fence_rises_for_every_key,
     a_body_re_enters_some_of_its_keys_or_adds_to_them,
     all_keys_are_renewed,
+    max_hold_counts_from_when_the_last_key_is_taken,
+    readers_share_all_their_keys,
+    busy_single_keys_do_not_starve_a_call_for_all_of_them,
 );
+on_every_store_alone!(a_thousand_keys_are_taken_in_one_call);
 on_every_server!(a_killed_holder_frees_all_its_keys);
 
 const KEYS: [&str; 3] = ["a", "b", "c"];
@@ -203,6 +206,46 @@ async fn all_keys_are_renewed(store: &Store) {
     });
 
     assert_eq!(call.await.unwrap(), KEYS);
+}
+
+async fn max_hold_counts_from_when_the_last_key_is_taken(store: &Store) {
+    let holder = hold(store.rival.lock("c")).await;
+    let all = Lock::all(KEYS).wait(HOUR).max_hold(2);
+    let mut call = Box::pin(all.run(|_| locked_keys(store)));
+    drive(&mut call, sleep(2 * SECOND + MARGIN)).await;
+
+    let (locked, ()) = tokio::try_join!(call, holder.release()).unwrap();
+
+    assert_eq!(locked, KEYS);
+}
+
+async fn readers_share_all_their_keys(store: &Store) {
+    let first = hold(store.locker.lock_all(["a", "b"]).mode(Mode::Read)).await;
+    let second = hold(store.rival.lock_all(["b", "c"]).mode(Mode::Read)).await;
+    assert_eq!(locked_keys(store).await, KEYS);
+
+    first.release().await.unwrap();
+
+    assert_eq!(locked_keys(store).await, ["b", "c"]);
+    second.release().await.unwrap();
+}
+
+async fn busy_single_keys_do_not_starve_a_call_for_all_of_them(store: &Store) {
+    let (in_use, served) = (Flag::default(), Flag::default());
+    let keep_busy = async |key| {
+        while !served.is_raised() {
+            let lock = store.rival.lock(key).wait(HOUR);
+            lock.run(|_| sleep(millis(5))).await.unwrap();
+            in_use.raise();
+        }
+    };
+    let all = async {
+        in_use.raised().await;
+        touch(Lock::all(KEYS).wait(PATIENCE)).await.unwrap();
+        served.raise();
+    };
+
+    tokio::join!(join_all(KEYS.repeat(2).into_iter().map(keep_busy)), all);
 }
 
 async fn a_killed_holder_frees_all_its_keys(store: &Store) {

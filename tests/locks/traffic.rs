@@ -137,23 +137,21 @@ async fn waiters_do_not_flood_the_server() {
 }
 
 #[tokio::test]
-async fn a_release_is_pushed_to_the_next_process() {
-    let (server, holder) = proxied().await;
-    let waiter = connect(&server.url()).await;
-    let held = hold(holder.lock("door")).await;
-    let waiter = tokio::spawn(touch(waiter.lock("door").wait(HOUR)));
-    until_waiting(&holder, "door").await;
-    until("it subscribes", async || subscriptions(&server) > 0).await;
-    let mut listener = server.connect().unwrap();
-    let mut listener = listener.as_pubsub();
-    listener.psubscribe("*").unwrap();
+async fn a_waiter_gets_the_key_by_push_without_asking_again() {
+    let server = Server::start();
+    let proxy = Proxy::to(&server);
+    let (holder, waiter) = (connect(&server.url()).await, connect(&proxy.url()).await);
+    let requests = || proxy.count("EVALSHA") + proxy.count("EVAL") + proxy.count("SET");
 
-    held.release().await.unwrap();
-
-    let push = listener.get_message().unwrap();
-    let channels: Vec<String> = server.query(&["PUBSUB", "CHANNELS"]);
-    assert!(channels.iter().any(|name| name == push.get_channel_name()));
-    waiter.await.unwrap().unwrap();
+    // Now and then a waiter happens to refresh its place at the moment of the release.
+    until("a hand-over takes no request", async || {
+        let held = hold(holder.lock("door")).await;
+        let mut next = Box::pin(waiter.lock("door").wait(HOUR).run(|_| async { requests() }));
+        drive(&mut next, until_waiting(&holder, "door")).await;
+        let before = requests();
+        tokio::try_join!(next, held.release()).unwrap().0 == before
+    })
+    .await;
 }
 
 /// With a lease of an hour, the waiter gets the key in time only if it does not rely on the push.

@@ -23,6 +23,7 @@ async fn a_pasted_url_works() {
         format!("  redis://{address} "),
         format!("redis://{address}\n"),
         format!("\tredis://{address}/0\r\n"),
+        format!("\"redis://{address}\""),
         format!("redis://{address}/"),
         format!("redis://{address}/0/"),
         format!("redis://{address}/?"),
@@ -50,6 +51,20 @@ async fn a_percent_encoded_password_works() {
 }
 
 #[tokio::test]
+async fn a_password_that_was_not_encoded_works() {
+    let server = Server::with(Config::new().password("a/b@c?d=#e:"));
+
+    assert_reach(
+        &server,
+        &[format!(
+            "redis://:a/b@c?d=#e:@{}/0?timeout=5",
+            server.address()
+        )],
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn an_ipv6_host_works() {
     let server = Server::with(Config::new().ipv6());
 
@@ -60,7 +75,7 @@ async fn an_ipv6_host_works() {
 async fn a_pasted_sentinel_or_cluster_url_works() {
     for kind in [Kind::Sentinel, Kind::Cluster] {
         let store = Store::new(kind);
-        let locker = Locker::builder(&format!(" {}/\n", kind.url())).prefix(&store.prefix);
+        let locker = Locker::builder(format!(" {}/\n", kind.url())).prefix(&store.prefix);
 
         let guard = hold(locker.build().unwrap().lock("door")).await;
 
@@ -143,7 +158,7 @@ fn a_url_cut_short_or_with_a_character_missing_never_panics_or_shows_its_passwor
 fn making_a_locker_connects_to_nothing() {
     let server = Server::with(Config::new().proxied());
 
-    let locker = Locker::new(&server.url()).unwrap();
+    let locker = Locker::new(server.url()).unwrap();
     thread::sleep(MOMENT);
 
     assert_eq!(server.proxy().connections(), 0);

@@ -158,7 +158,7 @@ async fn a_waiter_that_is_no_longer_polled_is_passed_over(store: &Store) {
 
 /// Twenty lockers are twenty places in the store's queue, and one signal stops them all.
 pub async fn queue_twenty_times() {
-    let lockers = [(); 20].map(|()| Locker::new(&child::url()).unwrap());
+    let lockers = [(); 20].map(|()| Locker::new(child::url()).unwrap());
     let log = Log::new();
     let waiters = lockers.iter().map(|locker| sign(locker, &log, 0));
     try_join_all(waiters).await.unwrap();

@@ -31,7 +31,7 @@ pub fn url() -> String {
 
 /// Customers in several processes that play `role`, or in this one on the memory store.
 pub fn crowd(store: &Store, role: &'static str) -> Crowd {
-    Crowd::new(&store.kind.url()).hosted(move || Ok(command(role)), &store.prefix)
+    Crowd::new(&store.url()).hosted(move || Ok(command(role)), &store.prefix)
 }
 
 /// Repeats the calling test in a new process, where it runs `test`, for what is global to a

@@ -27,7 +27,7 @@ pub(crate) use forms::every_form;
 pub use probes::*;
 pub use servers::{Kind, connect, info_number};
 pub use store::Store;
-pub(crate) use suite::{on_every_server, on_every_store};
+pub(crate) use suite::{on_every_server, on_every_store, on_every_store_alone};
 
 /// Takes a lock that stays until it is released, and goes at once if it is dropped.
 pub async fn hold(lock: Lock) -> Guard {

@@ -22,7 +22,7 @@ impl Store {
         static TESTS: AtomicUsize = AtomicUsize::new(0);
         kind.until_settled();
         let prefix = format!("test{}:", TESTS.fetch_add(1, SeqCst));
-        let new_locker = || Locker::new(&url(kind, &prefix)).unwrap();
+        let new_locker = || Locker::new(url(kind, &prefix)).unwrap();
         Store {
             locker: new_locker(),
             rival: new_locker(),
@@ -38,7 +38,7 @@ impl Store {
     }
 
     pub fn another_process(&self) -> Locker {
-        let locker = Locker::new(&self.url()).unwrap();
+        let locker = Locker::new(self.url()).unwrap();
         self.others.push(locker.clone());
         locker
     }
@@ -129,10 +129,11 @@ impl Store {
     }
 }
 
+/// The long timeout is for loaded machines, where twenty processes may be connecting at once.
 fn url(kind: Kind, prefix: &str) -> String {
     let url = kind.url();
     let separator = if url.contains('?') { '&' } else { '?' };
-    format!("{url}{separator}prefix={prefix}")
+    format!("{url}{separator}prefix={prefix}&timeout=10s")
 }
 
 fn is_busy(attempt: Result<(), LockError>) -> bool {

@@ -1,6 +1,7 @@
 //! Runs one test on every store.
 
 use std::pin::Pin;
+use std::sync::RwLock;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 
 use super::*;
@@ -10,7 +11,19 @@ pub type Test = for<'a> fn(&'a Store) -> Pin<Box<dyn Future<Output = ()> + 'a>>;
 /// A test that takes this long hangs.
 const LIMIT: Duration = Duration::from_secs(180);
 
-pub fn run(kinds: &[Kind], test: Test) {
+static TURNS: RwLock<()> = RwLock::new(());
+
+pub fn beside_others(kinds: &[Kind], test: Test) {
+    let _turn = TURNS.read();
+    run(kinds, test);
+}
+
+pub fn alone(kinds: &[Kind], test: Test) {
+    let _turn = TURNS.write();
+    run(kinds, test);
+}
+
+fn run(kinds: &[Kind], test: Test) {
     let chosen = std::env::var("LOCKMACRO_TEST_STORE").ok();
     let is_chosen = |kind: &&Kind| chosen.as_ref().is_none_or(|name| name == kind.name());
     assert!(
@@ -55,13 +68,13 @@ fn run_on(kind: Kind, test: Test) {
 /// Makes a test of each `async fn(&Store)`. It runs in the scope of `store.locker`, and must leave
 /// nothing behind.
 macro_rules! on_stores {
-    ($module:ident, $kinds:ident, $($test:ident),+ $(,)?) => {
+    ($module:ident, $run:ident, $kinds:ident, $($test:ident),+ $(,)?) => {
         mod $module {
             use $crate::support::{Kind, suite};
             $(
                 #[test]
                 fn $test() {
-                    suite::run(Kind::$kinds, |store| Box::pin(super::$test(store)));
+                    suite::$run(Kind::$kinds, |store| Box::pin(super::$test(store)));
                 }
             )+
         }
@@ -69,12 +82,17 @@ macro_rules! on_stores {
 }
 
 macro_rules! on_every_store {
-    ($($tests:tt)+) => { $crate::support::suite::on_stores!(every_store, ALL, $($tests)+); };
+    ($($tests:tt)+) => { $crate::support::suite::on_stores!(every_store, beside_others, ALL, $($tests)+); };
 }
 
 /// For tests that need other processes or the stored keys.
 macro_rules! on_every_server {
-    ($($tests:tt)+) => { $crate::support::suite::on_stores!(every_server, SERVERS, $($tests)+); };
+    ($($tests:tt)+) => { $crate::support::suite::on_stores!(every_server, beside_others, SERVERS, $($tests)+); };
 }
 
-pub(crate) use {on_every_server, on_every_store, on_stores};
+/// For tests that keep the library's one thread so busy that others' short leases would run out.
+macro_rules! on_every_store_alone {
+    ($($tests:tt)+) => { $crate::support::suite::on_stores!(every_store_alone, alone, ALL, $($tests)+); };
+}
+
+pub(crate) use {on_every_server, on_every_store, on_every_store_alone, on_stores};
