@@ -81,7 +81,9 @@ impl Locker {
     /// # Errors
     /// What a locked call would answer now: `Unavailable` or `Invalid`.
     pub async fn check(&self) -> Result<(), LockError> {
-        self.probe().run(|_| async {}).await
+        let key = probe_key();
+        self.inspect(&key).await?;
+        self.probe(&key).run(|_| async {}).await
     }
 
     /// [`check`](Self::check), blocking the thread.
@@ -89,13 +91,14 @@ impl Locker {
     /// # Errors
     /// The same.
     pub fn check_blocking(&self) -> Result<(), LockError> {
-        self.probe().run_blocking(drop)
+        let key = probe_key();
+        self.inspect_blocking(&key)?;
+        self.probe(&key).run_blocking(drop)
     }
 
-    fn probe(&self) -> Lock {
-        let random = RandomState::new().hash_one(());
-        let lock = self.lock(format_args!("lockmacro_check_{random:016x}"));
-        lock.label("lockmacro_check").cancel_grace(0)
+    /// Is inspected first, because a release that the server refuses is only logged.
+    fn probe(&self, key: &str) -> Lock {
+        self.lock(key).label("lockmacro_check").cancel_grace(0)
     }
 
     /// Refuses new calls, fails those that wait, and returns once the holders have finished and
@@ -219,6 +222,10 @@ impl Locker {
     pub fn table_size(&self) -> usize {
         self.0.call(Via::Keeper, None, |table, _| table.size())
     }
+}
+
+fn probe_key() -> String {
+    format!("lockmacro_check_{:016x}", RandomState::new().hash_one(()))
 }
 
 async fn send(engine: &Arc<Engine>, key: &Key, verb: Verb) -> Result<Outcome, Failure> {

@@ -40,10 +40,17 @@ impl Company {
         modes.fold(Company::NOBODY, Company::with)
     }
 
-    /// Readers mix only with readers, and the smallest limit that anyone asked for counts.
+    /// How many more may join: readers mix only with readers, and the smallest limit that anyone
+    /// asked for counts.
+    pub fn room(self, mode: Mode) -> usize {
+        match self.count == 0 || self.reads == (mode == Mode::Read) {
+            true => self.limit.min(mode.limit()).saturating_sub(self.count) as usize,
+            false => 0,
+        }
+    }
+
     pub fn admits(self, mode: Mode) -> bool {
-        self.count == 0
-            || self.reads == (mode == Mode::Read) && self.count < self.limit.min(mode.limit())
+        self.room(mode) > 0
     }
 
     pub fn with(self, mode: Mode) -> Company {

@@ -7,13 +7,20 @@
 --   standing  q (queued), h (holding), k (kept after its call ended, and no longer renewed)
 --   expiry    Unix time in milliseconds, or 0 for the key's own expiry, as a plain SET writes it
 --
--- A request is "verb token mode lease place", in milliseconds. A plain leave is instead the value
--- that the key has if nobody else is there. The reply lists (i, outcome, detail) for each request
--- whose outcome is not simply "done". Every request is safe to run twice.
+-- A request is "verb lease place value", with times in milliseconds, and the value that the key
+-- has if its sender alone holds it. That value by itself is a plain leave. The reply lists
+-- (i, outcome, detail), except for a leave, a force, or the renewal of a lone holder, that went well.
 
 local values, released, rest = redis.call('MGET', unpack(KEYS)), {}, {}
 for i = 1, #KEYS do
-  if values[i] == ARGV[i] then released[#released + 1] = KEYS[i] else rest[#rest + 1] = i end
+  if values[i] == ARGV[i] then
+    released[#released + 1] = KEYS[i]
+  else
+    local lease, value = string.match(ARGV[i], '^renew (%d+) 0 (.*)')
+    if value ~= values[i] or redis.pcall('PEXPIRE', KEYS[i], lease, 'GT') ~= 1 then
+      rest[#rest + 1] = i
+    end
+  end
 end
 if released[1] then redis.call('DEL', unpack(released)) end
 if not rest[1] then return rest end
@@ -45,7 +52,7 @@ local function read(key, value)
   return list, now, clock
 end
 
-local function write(key, old, list, now, must_write)
+local function write(key, old, list, must_write)
   if not list[1] then return old and redis.call('DEL', key) end
   local parts, last = { FORMAT }, 0
   local is_alone = not list[2] and list[1].standing == 'h'
@@ -54,11 +61,11 @@ local function write(key, old, list, now, must_write)
     parts[i + 1] = entry.token .. ',' .. entry.mode .. ',' .. entry.standing .. ',' .. expiry
     if entry.expiry > last then last = entry.expiry end
   end
-  local new, life = table.concat(parts, ' '), digits(last - now)
-  if not old then return redis.call('SET', key, new, 'NX', 'PX', life) end
-  -- A server that is out of memory lets a script go on once it has written, and allows PEXPIRE.
-  if must_write or new ~= old then redis.call('PEXPIRE', key, life) end
-  if new ~= old then redis.call('SET', key, new, 'PX', life) end
+  local new, expiry = table.concat(parts, ' '), digits(last)
+  if not old then return redis.call('SET', key, new, 'NX', 'PXAT', expiry) end
+  -- A server that is out of memory allows PEXPIREAT, and lets a script go on once it has written.
+  if must_write or new ~= old then redis.call('PEXPIREAT', key, expiry) end
+  if new ~= old then redis.call('SET', key, new, 'PXAT', expiry) end
 end
 
 -- How many entries at the head of the list hold the key: readers mix only with readers, and the
@@ -76,8 +83,9 @@ end
 local function expire(entry, at) entry.expiry, entry.written = at, nil end
 
 local function apply(key, request)
-  local verb, token, mode, lease, place = string.match(request, '^(%a+) (%S+) (%w+) (%d+) (%d+)$')
-  if not verb then verb, token, lease = 'leave', string.match(request, ENTRY), '0' end
+  local verb, lease, place = string.match(request, '^(%a+) (%d+) (%d+)')
+  local token, mode = string.match(request, ENTRY)
+  verb = verb or 'leave'
 
   local old = redis.call('GET', key)
   if old and string.sub(old, 1, #FORMAT + 1) ~= FORMAT .. ' ' then
@@ -105,11 +113,14 @@ local function apply(key, request)
     list[own] = list[own] or { token = token, mode = mode, standing = 'q', expiry = 0 }
   elseif not own or verb == 'renew' and list[own].standing == 'k' then
     return verb == 'renew' and 'gone' or nil
-  elseif verb == 'leave' and lease == '0' then
-    table.remove(list, own)
   elseif verb == 'leave' then
+    table.remove(list, own)
+  elseif verb == 'keep' then
     list[own].standing = 'k'
     expire(list[own], now + lease + 1)
+    -- Nobody will be there to admit the next in line, who must learn when to come back.
+    local first = list[admitted(list) + 1]
+    news[1] = first and { first.token, 0 }
   end
 
   local holders = admitted(list)
@@ -135,7 +146,7 @@ local function apply(key, request)
   end
 
   -- WAIT covers only real writes, so a grant always makes one.
-  write(key, old, list, now, outcome == 'granted' or verb == 'leave')
+  write(key, old, list, outcome == 'granted' or verb == 'keep')
   for _, item in ipairs(news) do
     local locker, claim = string.match(item[1], '^(.*):(.*)$')
     -- Channels may be denied. Waiters then find out by asking.

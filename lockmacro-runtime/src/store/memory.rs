@@ -153,6 +153,7 @@ impl<O: Clone + PartialEq> World<O> {
                 for entry in list.iter_mut().filter(|entry| is_own(entry)) {
                     (entry.standing, entry.expires) = (Standing::Kept, now + keep);
                 }
+                pushes.extend(list.get(admitted(list)).map(|first| first.push(None)));
             }
             Verb::Force if list.is_empty() => outcome = Outcome::Gone,
             Verb::Force => {

@@ -85,6 +85,8 @@ pub struct Ask {
     pub lease: Time,
     /// How long it lasts if it is not. Zero removes it.
     pub place: Time,
+    /// How long the entry can still be trusted without this request.
+    pub time_left: Time,
 }
 
 #[derive(Clone, Debug)]

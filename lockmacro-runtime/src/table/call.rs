@@ -29,6 +29,13 @@ pub struct Terms {
     pub min_hold: Time,
 }
 
+impl Terms {
+    /// Whether calls can share one lease, or pass it on.
+    pub(super) fn is_plain(&self) -> bool {
+        self.max_hold == NEVER && self.min_hold == 0
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     /// Sorted, without repeats, and not empty.

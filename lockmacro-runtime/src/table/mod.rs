@@ -13,6 +13,9 @@ mod answers;
 mod call;
 mod claim;
 mod hold;
+mod requests;
+mod serve;
+mod shutdown;
 #[cfg(test)]
 mod simulation;
 mod slot;
@@ -26,7 +29,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use self::call::{Call, Phase};
+use self::call::Call;
 pub use self::call::{CallId, Request, Signal, Terms};
 use self::slot::Slot;
 use crate::clock::{NEVER, Time};
@@ -52,6 +55,7 @@ pub struct Table {
     /// When the last `cancel_grace` ends.
     graces_end: Time,
     drains: Vec<(Time, oneshot::Sender<bool>)>,
+    check_drains_at: Time,
     effects: Effects,
 }
 
@@ -111,9 +115,7 @@ impl Table {
 
     pub fn take_effects(&mut self) -> Effects {
         self.settle();
-        if !self.drains.is_empty() {
-            self.answer_drains();
-        }
+        self.answer_drains();
         if self.calls.capacity().max(self.slots.capacity()) > KEPT_CAPACITY && self.size() == 0 {
             (self.calls, self.slots, self.slots_by_key, self.marked) = Default::default();
         }
@@ -126,34 +128,6 @@ impl Table {
 
     pub fn has_keys(&self) -> bool {
         !self.slots.is_empty()
-    }
-
-    /// Refuses new calls and waiters. `drained` learns within `patience` whether all is released.
-    pub fn close(&mut self, patience: Time, drained: oneshot::Sender<bool>) {
-        self.closed = true;
-        self.drains.push((self.now + patience, drained));
-        self.timers.insert((self.now + patience, Item::Drains));
-        let calls: Vec<usize> = self.calls.iter().map(|(index, _)| index).collect();
-        for index in calls {
-            self.mark(Item::Call(index));
-        }
-    }
-
-    fn answer_drains(&mut self) {
-        let runs = |call: &Call| matches!(call.phase, Phase::Running { .. } | Phase::Lost { .. });
-        let released = self.slots.iter().all(|(_, slot)| slot.is_released())
-            && !self.calls.iter().any(|(_, call)| runs(call));
-        let in_grace = self.now < self.graces_end;
-        if in_grace {
-            self.timers.insert((self.graces_end, Item::Drains));
-        }
-        let is_over = |(until, _): &mut (Time, _)| released && !in_grace || *until <= self.now;
-        for (until, drained) in self.drains.extract_if(.., is_over) {
-            self.effects.drained.push((drained, released));
-            if until > self.now {
-                self.timers.remove(&(until, Item::Drains));
-            }
-        }
     }
 
     fn settle(&mut self) {

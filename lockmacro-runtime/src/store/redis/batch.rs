@@ -149,7 +149,7 @@ impl Batch {
     pub fn patience(&self, redis: &Redis) -> Time {
         let longest = redis.settings.connection_patience();
         let renewal = |op: &Op| match op.verb {
-            Verb::Renew(ask) => Some((ask.lease / 3).max(100 * MILLI)),
+            Verb::Renew(ask) => Some((ask.time_left / 3).max(100 * MILLI)),
             _ => None,
         };
         let shortest = self
@@ -315,6 +315,10 @@ impl Results {
         for (number, op) in (1..).zip(ops) {
             let outcome = match items.next_if(|item| item.first() == Some(&Value::Int(number))) {
                 None if matches!(op.verb, Verb::Leave { .. } | Verb::Force) => Some(Outcome::Done),
+                // A holder has its fence already.
+                None if matches!(op.verb, Verb::Renew(ask) if ask.place == 0) => {
+                    Some(Outcome::Granted { fence: 0 })
+                }
                 Some([_, Value::BulkString(outcome), Value::BulkString(text)])
                     if outcome == b"error" =>
                 {

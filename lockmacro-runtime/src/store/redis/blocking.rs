@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{Connection, ConnectionLike, RedisResult};
+use redis::{Connection, Pipeline, RedisResult, Value};
 
 use super::Redis;
 use super::batch::{self, Batch, Results, Session};
@@ -58,11 +58,7 @@ impl BlockingLane {
             return;
         };
         let (batch, pipeline) = Batch::new(ops.drain(..), redis, node, session);
-        let replies = match pipeline.len() {
-            0 => Ok(Vec::new()),
-            count => connection.req_packed_commands(&pipeline.get_packed_pipeline(), 0, count),
-        };
-        let results = match replies {
+        let results = match exchange(connection, &pipeline) {
             Ok(replies) => batch.decode(replies, redis, node, session),
             Err(error) => {
                 (state.link, state.connect_at) = (None, real_now() + LANE_COOL_DOWN);
@@ -76,6 +72,14 @@ impl BlockingLane {
         // What follows is other callers' work, which could go on for ever.
         results.dispatch(redis, node, Via::Keeper);
     }
+}
+
+/// `req_packed_commands` would wait out the timeout once for each command.
+fn exchange(connection: &mut Connection, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
+    connection.send_packed_command(&pipeline.get_packed_pipeline())?;
+    (0..pipeline.len())
+        .map(|_| connection.recv_response())
+        .collect()
 }
 
 fn connect_in_background(node: Arc<Node>, patience: Time) {

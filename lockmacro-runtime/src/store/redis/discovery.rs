@@ -215,9 +215,10 @@ async fn run(redis: Weak<Redis>, directory: Arc<Directory>, wanted: Arc<Notify>)
         {
             match found {
                 Ok(shards) => discovery.install(shards).then(|| redis.recheck()),
-                Err(failure) => {
-                    let earlier = discovery.map.lock().failure.replace(failure.clone());
+                Err(mut failure) => {
                     let name = sources.directory.lister.name();
+                    failure.message = format!("asking the {name}: {}", failure.message).into();
+                    let earlier = discovery.map.lock().failure.replace(failure.clone());
                     earlier
                         .is_none()
                         .then(|| observe::outage(&name, &failure.message))

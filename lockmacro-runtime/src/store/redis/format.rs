@@ -43,19 +43,17 @@ impl Identity {
     pub fn write_request(&self, text: &mut String, op: &Op) {
         let (verb, mode, lease, place) = match op.verb {
             Verb::Leave { mode, keep: 0 } => return self.write_lone_value(text, op.token, mode),
-            Verb::Leave { mode, keep } => ("leave ", mode, keep, 0),
+            Verb::Leave { mode, keep } => ("keep ", mode, keep, 0),
             Verb::Take(ask) => ("take ", ask.mode, ask.lease, ask.place),
             Verb::Renew(ask) => ("renew ", ask.mode, ask.lease, ask.place),
             Verb::Inspect => ("inspect ", Mode::Write, 0, 0),
             Verb::Force => ("force ", Mode::Write, 0, 0),
         };
         text.push_str(verb);
-        self.write_token(text, op.token);
-        text.push(' ');
-        write_mode(text, mode);
         for span in [lease, place] {
-            text.extend([" ", itoa::Buffer::new().format(milliseconds(span))]);
+            text.extend([itoa::Buffer::new().format(milliseconds(span)), " "]);
         }
+        self.write_lone_value(text, op.token, mode);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A node's subscriber connection. It brings pushes, and by breaking, news of a restart.
 
+use std::pin::pin;
 use std::sync::Weak;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::store::Failure;
 
 /// A host that reboots closes no sockets. It resets them when they are next written to.
 const PING_INTERVAL: Duration = Duration::from_millis(200);
+/// How long to make do without pushes before trying for them again.
+const SUBSCRIBE_AGAIN: Duration = Duration::from_secs(5);
 
 pub async fn run(node: Weak<Node>, client: Client, mut is_active: Receiver<bool>) {
     let (mut subscribes, mut was_cut) = (true, false);
@@ -50,10 +53,15 @@ pub async fn run(node: Weak<Node>, client: Client, mut is_active: Receiver<bool>
                 redis.recheck();
             }
         }
-        let pings = std::pin::pin!(ping_while_active(sink, &mut is_active, patience));
-        select(std::pin::pin!(forward_pushes(stream, &node)), pings).await;
-
-        if let Some((node, redis)) = node::upgrade(&node) {
+        let pings = pin!(ping_while_active(sink, &mut is_active, patience));
+        let pushes = pin!(forward_pushes(stream, &node));
+        let life = if subscribes {
+            Duration::MAX
+        } else {
+            SUBSCRIBE_AGAIN
+        };
+        let is_cut = timeout(life, select(pushes, pings)).await.is_ok();
+        if is_cut && let Some((node, redis)) = node::upgrade(&node) {
             node.is_subscribed.store(false, Ordering::Relaxed);
             node.reset(&Failure::routine("the connection to the server was lost"));
             redis.routes.doubt();

@@ -1,0 +1,42 @@
+//! Closing the table, and telling when everything is released.
+
+use tokio::sync::oneshot;
+
+use super::call::{Call, Phase};
+use super::{Item, Table};
+use crate::clock::{MILLI, Time};
+
+/// A check visits every call, so it is not made after every input.
+const CHECK_INTERVAL: Time = 20 * MILLI;
+
+impl Table {
+    /// Refuses new calls and waiters. `drained` learns within `patience` whether all is released.
+    pub fn close(&mut self, patience: Time, drained: oneshot::Sender<bool>) {
+        (self.closed, self.check_drains_at) = (true, self.now);
+        self.drains.push((self.now + patience, drained));
+        let calls: Vec<usize> = self.calls.iter().map(|(index, _)| index).collect();
+        for index in calls {
+            self.mark(Item::Call(index));
+        }
+    }
+
+    pub(super) fn answer_drains(&mut self) {
+        if self.drains.is_empty() || self.now < self.check_drains_at && self.size() > 0 {
+            return;
+        }
+        let runs = |call: &Call| matches!(call.phase, Phase::Running { .. } | Phase::Lost { .. });
+        let released = self.slots.iter().all(|(_, slot)| slot.is_released())
+            && !self.calls.iter().any(|(_, call)| runs(call));
+        let is_gone = released && self.graces_end <= self.now;
+        for (_, drained) in self
+            .drains
+            .extract_if(.., |(until, _)| is_gone || *until <= self.now)
+        {
+            self.effects.drained.push((drained, released));
+        }
+        if let Some(until) = self.drains.iter().map(|(until, _)| *until).min() {
+            self.check_drains_at = until.min(self.now + CHECK_INTERVAL);
+            self.timers.insert((self.check_drains_at, Item::Drains));
+        }
+    }
+}
