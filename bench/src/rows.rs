@@ -52,7 +52,7 @@ fn plain() -> Vec<Row> {
             .floors(30.0, 30.0),
         Row::new("queue-count", "4 x 16 callers, one key, body does a GET and a SET", queue(Count))
             .floors(2.0, 2.0).p99_floor(15.0),
-        Row::new("turns", "8 x 1 caller, that body, 1 ms pause between calls",
+        Row::new("turns", "8 x 1 caller, one key, a GET and a SET, 1 ms pause between calls",
             Load { pause: true, ..Load::new(8, 1, One, Count) })
             .floors(1.4, 2.0).p99_floor(5.0),
         Row::new("busy", "4 x 64 callers, one key, no wait, 100 ms body",
