@@ -151,7 +151,7 @@ fn a_dead_or_frozen_shard_does_not_stall_the_others() {
         let cluster = Cluster::start();
         let [dead, live, held] = [0, 1, 2].map(|shard| key_on(&cluster, shard));
         // A call or a renewal that waited for the dead shard would wait for good.
-        let locker = Locker::builder(&cluster.url())
+        let locker = Locker::builder(cluster.url())
             .timeout(HOUR)
             .build()
             .unwrap();
@@ -168,7 +168,7 @@ fn a_dead_or_frozen_shard_does_not_stall_the_others() {
         holder.finish().unwrap();
 
         // The dead node is the first in the URL.
-        let newcomer = Locker::new(&cluster.url()).unwrap();
+        let newcomer = Locker::new(cluster.url()).unwrap();
         Call::new(&newcomer, &live).run().unwrap();
         let both = newcomer.lock_all([&dead, &live]).ttl(HOUR);
         assert_fails(

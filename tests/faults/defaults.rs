@@ -31,10 +31,10 @@ fn a_server_that_may_evict_is_refused_with_both_remedies() {
 fn either_remedy_for_eviction_works() {
     let server = limited_server("100mb", "volatile-lru");
     first_call(&format!("{}?eviction=allow", server.url())).unwrap();
-    let allowing = Locker::builder(&server.url()).allow_eviction(true);
+    let allowing = Locker::builder(server.url()).allow_eviction(true);
     allowing.build().unwrap().check_blocking().unwrap();
 
-    let locker = Locker::new(&server.url()).unwrap();
+    let locker = Locker::new(server.url()).unwrap();
     assert_fails(locker.check_blocking(), Invalid, &[]);
     server.query::<()>(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
     testkit::wait_until("the same locker accepts the server", || {
@@ -145,7 +145,7 @@ fn passwords_given_in_code_are_not_shown() {
     let server = Server::with(Config::new().password(PASSWORD));
     let builders = [
         Builder::from(redis::Client::open(server.url()).unwrap()),
-        Locker::builder(&format!("redis://{}", server.address())).credentials(None, PASSWORD),
+        Locker::builder(format!("redis://{}", server.address())).credentials(None, PASSWORD),
     ];
     for builder in builders {
         let before = format!("{builder:?}");

@@ -4,48 +4,9 @@ use std::time::{Duration, Instant};
 
 use lockmacro_runtime::LockErrorKind::{Busy, Lost, Unavailable};
 use lockmacro_runtime::{LockError, Locker, distributed_lock};
-use testkit::{Mishap, Proxy, Server, wait_until};
+use testkit::{Mishap, Proxy, wait_until};
 
 use crate::support::*;
-
-struct Network {
-    /// Goes through the proxy.
-    locker: Locker,
-    /// Goes straight to the server.
-    rival: Locker,
-    proxy: Proxy,
-    server: Server,
-}
-
-impl Network {
-    fn start() -> Self {
-        let server = Server::start();
-        let proxy = Proxy::to(&server);
-        Self {
-            locker: connected(&proxy.url()),
-            rival: connected(&server.url()),
-            proxy,
-            server,
-        }
-    }
-
-    fn call(&self) -> Call {
-        Call::new(&self.locker, "door")
-    }
-
-    fn rival_call(&self) -> Call {
-        Call::new(&self.rival, "door")
-    }
-
-    /// The keys here have a `ttl` of an hour, so only a release can end this wait.
-    fn await_release(&self) {
-        wait_until("the key is freed", || self.server.keys().is_empty());
-    }
-
-    fn await_mishap(&self) {
-        wait_until("the mishap strikes", || self.proxy.pending_mishaps() == 0);
-    }
-}
 
 #[track_caller]
 fn assert_done_or_unavailable(result: Result<(), LockError>) {
@@ -131,14 +92,48 @@ fn one_failed_renewal_does_not_lose_the_lock() {
         network.proxy.once("door_lock", mishap);
         network.await_mishap();
 
-        let outlived = clock::now() + clock::micros(ttl);
-        wait_until("the body has run for another ttl", || {
-            holder.last_step() > outlived || holder.has_answered()
-        });
+        holder.await_steps_for(ttl);
 
         assert_fails(network.rival_call().run(), Busy, &[]);
         holder.finish().unwrap();
     });
+}
+
+#[test]
+fn one_failed_renewal_does_not_lose_a_lock_that_came_by_push() {
+    let network = Network::start();
+    let mut first = network.rival_call().hold();
+    let mut second = network.call().wait(HOUR).start();
+    await_waiters(&network.rival, "door", 1);
+    // Right after a refresh of the waiter's place, the next renewal is the one that confirms the push.
+    let sent = network.proxy.count("EVALSHA");
+    wait_until("a refresh", || network.proxy.count("EVALSHA") > sent);
+    network.proxy.once("renew", Mishap::SwallowReply);
+
+    first.finish().unwrap();
+
+    second.await_entry();
+    network.await_mishap();
+    second.await_steps_for(2 * SECOND);
+    second.finish().unwrap();
+}
+
+#[test]
+fn a_blocking_call_for_many_keys_is_bounded_on_a_silent_server() {
+    let network = Network::start();
+    // A thread that calls often gets a connection of its own.
+    for _ in 0..200 {
+        network.locker.check_blocking().unwrap();
+    }
+    network.proxy.silence();
+
+    let lock = network.locker.lock_all(0..100);
+
+    assert_fails(
+        within(DEFAULT_TIMEOUT, || lock.run_blocking(drop)),
+        Unavailable,
+        &[],
+    );
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_primary_that_is_cut_off_and_replaced_grants_nothing_more() {
     let old = group.primary();
     old.proxy().silence();
     group.await_successor(old);
-    let successor = Locker::new(&group.url()).unwrap();
+    let successor = Locker::new(group.url()).unwrap();
     let _holder = Call::new(&successor, "door").wait(HOUR).hold();
 
     // Until a sentinel demotes it, the old primary takes writes on the connection that is still open.

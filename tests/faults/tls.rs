@@ -24,7 +24,7 @@ fn a_private_ca_is_trusted_from_a_file_or_from_code() {
     first_call(&server.url().replace("rediss", "valkeys")).unwrap();
 
     let ca = read(certificates.ca_file()).unwrap();
-    let builder = Locker::builder(&bare_url(&server)).root_certificate(ca);
+    let builder = Locker::builder(bare_url(&server)).root_certificate(ca);
     builder.build().unwrap().check_blocking().unwrap();
 }
 

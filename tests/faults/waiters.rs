@@ -1,7 +1,7 @@
 //! Waiting when wake-ups are lost and when other waiters have died.
 
 use lockmacro_runtime::Locker;
-use testkit::{Process, Proxy, Server, Signal, wait_until};
+use testkit::{Config, Mishap, Process, Proxy, Server, Signal, wait_until};
 
 use crate::support::clock::{Micros, micros, now};
 use crate::support::*;
@@ -54,6 +54,21 @@ fn a_waiter_behind_a_proxy_with_few_commands_is_still_served() {
     assert_woken_within_a_second(&holder, &waiter, || {});
 
     assert!(proxy.count("SUBSCRIBE") > 0);
+}
+
+#[test]
+fn a_failed_subscription_is_made_again() {
+    let server = Server::with(Config::new().proxied());
+    server.proxy().once("SUBSCRIBE", Mishap::CutBeforeRequest);
+
+    let _holder = Call::new(&connected(&server.url()), "door").hold();
+
+    wait_until("the locker has subscribed", || {
+        !server
+            .query::<Vec<String>>(&["PUBSUB", "CHANNELS"])
+            .is_empty()
+    });
+    assert_eq!(server.proxy().pending_mishaps(), 0);
 }
 
 #[test]

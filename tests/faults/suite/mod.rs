@@ -106,10 +106,10 @@ fn a_naive_lock_is_caught() {
 }
 
 #[test]
-#[ignore = "a million calls and a thousand faults; takes about a quarter of an hour"]
+#[ignore = "a million calls and a thousand faults"]
 fn long_run() {
-    let shares: [(fn() -> Stage, u64, usize); 3] = [
-        (Stage::one_server, 500_000, 500),
+    let shares = [
+        (Stage::one_server as fn() -> Stage, 500_000, 500),
         (Stage::sentinel, 250_000, 250),
         (Stage::cluster, 250_000, 250),
     ];

@@ -9,7 +9,7 @@ use lockmacro_runtime::{LockError, Locker, distributed_lock};
 use testkit::wait_until;
 use tokio::sync::oneshot;
 
-use super::clock::{Micros, PollTime, now};
+use super::clock::{Micros, PollTime, micros, now};
 use super::{HOUR, millis};
 
 /// By default it does not wait, and its `ttl` is an [`HOUR`].
@@ -158,6 +158,14 @@ impl Caller {
     /// The latest time at which the library still let the body run.
     pub fn last_step(&self) -> Micros {
         self.body.last_step.load(SeqCst)
+    }
+
+    /// Waits until the body has run for `time` more, or the call has ended.
+    pub fn await_steps_for(&self, time: Duration) {
+        let end = now() + micros(time);
+        wait_until("the body runs on", || {
+            self.last_step() > end || self.has_answered()
+        });
     }
 
     pub fn fence(&self) -> i64 {

@@ -3,6 +3,7 @@
 mod caller;
 pub mod child;
 pub mod clock;
+mod network;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use testkit::wait_until;
 use tracing_subscriber::fmt::MakeWriter;
 
 pub use caller::Call;
+pub use network::Network;
 
 /// As a `ttl` or a `wait`: nothing in a test comes about by this running out.
 pub const HOUR: Duration = Duration::from_secs(3600);
