@@ -10,6 +10,7 @@ on_every_store!(
     forms_that_name_the_keys_in_opposite_orders_never_deadlock,
     a_ring_of_overlapping_pairs_never_deadlocks,
     a_cart_locks_all_its_items_and_a_repeat_counts_once,
+    a_waiter_holds_no_key_that_sorts_after_the_one_it_waits_for,
     a_busy_call_leaves_nothing_held,
     a_waiter_that_is_dropped_leaves_nothing_held,
     losing_any_one_key_is_lost,
@@ -139,6 +140,21 @@ async fn a_busy_call_leaves_nothing_held(store: &Store) {
             store.until_free(taken).await;
         }
     }
+}
+
+/// The rule that makes a deadlock impossible; contention alone rarely brings one about.
+async fn a_waiter_holds_no_key_that_sorts_after_the_one_it_waits_for(store: &Store) {
+    let holder = hold(store.rival.lock("a")).await;
+    let waiter = store
+        .line_up(store.locker.lock_all(["c", "b", "a"]), "a", 1)
+        .await;
+
+    touch(store.rival.lock_all(["b", "c"]).wait(PATIENCE))
+        .await
+        .unwrap();
+
+    holder.release().await.unwrap();
+    waiter.await.unwrap().release().await.unwrap();
 }
 
 async fn a_waiter_that_is_dropped_leaves_nothing_held(store: &Store) {

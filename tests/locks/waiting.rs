@@ -6,6 +6,7 @@ on_every_store!(
     waiters_of_one_process_are_served_in_order,
     processes_are_served_in_order,
     a_busy_process_does_not_starve_another,
+    a_process_with_many_waiters_gives_way_after_its_turn,
     a_newcomer_does_not_overtake_a_waiter,
     a_waiter_that_times_out_leaves_the_queue,
     a_waiter_that_is_dropped_leaves_the_queue,
@@ -89,6 +90,26 @@ async fn a_busy_process_does_not_starve_another(store: &Store) {
     };
 
     tokio::try_join!(greedy, modest).unwrap();
+}
+
+async fn a_process_with_many_waiters_gives_way_after_its_turn(store: &Store) {
+    let holder = hold(store.locker.lock("door")).await;
+    let log = Log::new();
+    let work = async |locker: &Locker, name| {
+        let lock = locker.lock("door").ttl(HOUR).wait(HOUR);
+        let body = lock.run(|_| {
+            log.push(name);
+            sleep(millis(5))
+        });
+        body.await
+    };
+    let many = try_join_all((0..20).map(|_| work(&store.locker, "many")));
+    let mut all = Box::pin(async { tokio::try_join!(many, work(&store.rival, "one")) });
+    drive(&mut all, store.until_waiting("door", 1)).await;
+
+    tokio::try_join!(all, holder.release()).unwrap();
+
+    assert!(log.entries()[..2].contains(&"one"), "{:?}", log.entries());
 }
 
 async fn a_newcomer_does_not_overtake_a_waiter(store: &Store) {
