@@ -54,7 +54,6 @@ mod keeper;
 mod settings;
 mod store;
 mod table;
-mod url;
 
 #[doc(hidden)]
 #[path = "private.rs"]

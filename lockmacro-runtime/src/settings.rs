@@ -50,7 +50,7 @@ impl Settings {
 }
 
 pub enum Servers {
-    One(Client),
+    One(Box<Client>),
     #[cfg(any(feature = "cluster", feature = "sentinel"))]
     Listed(Box<Directory>),
 }

@@ -150,6 +150,10 @@ impl Failure {
         }
     }
 
+    pub fn is_outage(&self) -> bool {
+        self.kind == LockErrorKind::Unavailable && !self.is_routine
+    }
+
     pub fn about(&self, key: Key) -> LockError {
         LockError::new(self.kind, key, self.message.clone())
     }

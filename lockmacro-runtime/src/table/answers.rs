@@ -48,6 +48,14 @@ impl Table {
         let claim = &mut slot.claims[position];
         claim.reported = None;
         let (Verb::Take(ask) | Verb::Renew(ask)) = verb else {
+            // The store counts a grace from when it heard of it.
+            if let Verb::Leave {
+                keep: keep @ 1.., ..
+            } = verb
+                && claim.keep_until <= self.graces_end
+            {
+                self.graces_end = self.graces_end.max(now + keep + 2 * MILLI);
+            }
             let releaser = claim.releaser.take();
             if !claim.left(now) {
                 slot.claims.remove(position);

@@ -7,12 +7,12 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
 
 use redis::{Cmd, Pipeline, Script, Value};
-use smallvec::SmallVec;
 
 use super::node::Node;
+use super::results::{Results, unreadable};
 use super::{Redis, errors, format};
 use crate::clock::{MILLI, Time, real_now};
-use crate::store::{Failure, Op, Ops, Outcome, Verb, Via};
+use crate::store::{Failure, Op, Outcome, Verb};
 
 /// The most ops in one batch.
 pub const CAPACITY: usize = 128;
@@ -39,14 +39,6 @@ pub struct Batch {
     replicas: u32,
     asks_info: bool,
     can_be_pushed: bool,
-}
-
-/// What became of a batch's ops.
-#[derive(Default)]
-pub struct Results {
-    pub outcomes: Vec<(Op, Outcome)>,
-    /// Ops that did not run, to be sent again, some to another address.
-    pub again: SmallVec<[(Op, Option<String>); 1]>,
 }
 
 impl Batch {
@@ -269,10 +261,6 @@ impl Batch {
     }
 }
 
-fn unreadable() -> Outcome {
-    Outcome::Failed(Failure::passing("the server's answer is not one that Redis gives").in_doubt())
-}
-
 fn read_time(reply: Option<&Value>) -> Outcome {
     let Some(reply) = reply else {
         return Outcome::Done;
@@ -295,91 +283,10 @@ fn check_replicas(acknowledged: Option<&Value>, required: u32) -> Result<(), Fai
         None => Err(Failure::routine("a replica has just joined")),
         Some(Value::Int(count)) if *count >= required.into() => Ok(()),
         Some(reply) => Err(Failure::passing(match errors::text(reply) {
-            Some(text) => format!("the server refused WAIT ({text}); allow it, or set ?replicas=0"),
-            None => format!("fewer than {required} replica(s) confirmed the lease in time"),
+            Some(text) if errors::of_reply(&text).is_final => {
+                format!("the server refused WAIT ({text}); allow it, or set ?replicas=0")
+            }
+            _ => format!("fewer than {required} replica(s) confirmed the lease in time"),
         })),
-    }
-}
-
-impl Results {
-    pub fn fail(&mut self, ops: impl IntoIterator<Item = Op>, failure: &Failure) {
-        let failed = |op| (op, Outcome::Failed(failure.clone()));
-        self.outcomes.extend(ops.into_iter().map(failed));
-    }
-
-    fn read_script(&mut self, ops: impl Iterator<Item = Op>, reply: &Value, redis: &Redis) {
-        let Value::Array(items) = reply else {
-            return self.outcomes.extend(ops.map(|op| (op, unreadable())));
-        };
-        let mut items = items.iter().filter_map(Value::as_sequence).peekable();
-        for (number, op) in (1..).zip(ops) {
-            let outcome = match items.next_if(|item| item.first() == Some(&Value::Int(number))) {
-                None if matches!(op.verb, Verb::Leave { .. } | Verb::Force) => Some(Outcome::Done),
-                // A holder has its fence already.
-                None if matches!(op.verb, Verb::Renew(ask) if ask.place == 0) => {
-                    Some(Outcome::Granted { fence: 0 })
-                }
-                Some([_, Value::BulkString(outcome), Value::BulkString(text)])
-                    if outcome == b"error" =>
-                {
-                    self.refused(op, &String::from_utf8_lossy(text), redis);
-                    continue;
-                }
-                Some([_, Value::BulkString(outcome), detail]) => {
-                    format::read_outcome(outcome, detail)
-                }
-                _ => None,
-            };
-            self.outcomes.push((op, outcome.unwrap_or_else(unreadable)));
-        }
-    }
-
-    fn refused(&mut self, mut op: Op, text: &str, redis: &Redis) {
-        let outcome = match (errors::code(text), op.verb) {
-            ("NOSCRIPT", _) => return self.again.push((op, None)),
-            ("NOPERM", _) if !op.detour.alone => {
-                op.detour.alone = true;
-                return self.again.push((op, None));
-            }
-            (code @ ("MOVED" | "ASK"), _) if redis.routes.is_cluster() => {
-                op.detour.asking = code == "ASK";
-                op.detour.by_script |= op.detour.asking;
-                return self
-                    .again
-                    .push((op, text.split(' ').nth(2).map(str::to_owned)));
-            }
-            // It restarted, and by the time it has loaded, it lets others in.
-            ("LOADING", Verb::Renew(_)) => Outcome::Gone,
-            ("WRONGTYPE", Verb::Renew(_) | Verb::Leave { .. }) => Outcome::Gone,
-            _ => Outcome::Failed(errors::of_reply(text)),
-        };
-        self.outcomes.push((op, outcome));
-    }
-
-    /// Carries the results out. No lock of the store may be held.
-    pub fn dispatch(mut self, redis: &Redis, node: &Node, via: Via) {
-        const MOST_ATTEMPTS: u8 = 8;
-        let mut again = Ops::new();
-        for (mut op, address) in std::mem::take(&mut self.again) {
-            op.detour.attempts += 1;
-            match address {
-                _ if op.detour.attempts > MOST_ATTEMPTS => {
-                    self.fail(
-                        [op],
-                        &Failure::passing("the servers keep redirecting the request"),
-                    );
-                }
-                Some(address) => redis.routes.redirect(redis, op, node, &address),
-                None => {
-                    op.detour.asking = false;
-                    again.push(op);
-                }
-            }
-        }
-        node.take_note(redis, &self.outcomes);
-        redis.deliver(self.outcomes, via);
-        if !again.is_empty() {
-            redis.submit(again, via);
-        }
     }
 }

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use redis::{Connection, Pipeline, RedisResult, Value};
 
 use super::Redis;
-use super::batch::{self, Batch, Results, Session};
+use super::batch::{self, Batch, Session};
 use super::node::{LANE_COOL_DOWN, Node, USES_BEFORE_LANE};
+use super::results::Results;
 use crate::clock::{Time, real_now};
 use crate::keeper;
 use crate::store::{Failure, Ops, Via};

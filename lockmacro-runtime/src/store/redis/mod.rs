@@ -15,6 +15,7 @@ mod format;
 mod health;
 mod node;
 mod pipe;
+mod results;
 mod routes;
 #[cfg(feature = "sentinel")]
 mod sentinel;

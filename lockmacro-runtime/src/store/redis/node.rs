@@ -4,7 +4,7 @@
 //! its own, so that its calls cross no threads. Renewals never use one.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ use super::pipe::Pipe;
 use super::{Redis, errors, watch};
 use crate::clock::{MILLI, SECOND, Time, real_now};
 use crate::store::{Failure, Op, Ops, Outcome, Verb, Via};
-use crate::{LockErrorKind, keeper, observe};
+use crate::{keeper, observe};
 
 pub const TICK: Time = 50 * MILLI;
 /// The shortest time between two attempts to connect for one purpose.
@@ -39,8 +39,14 @@ pub struct Node {
     pipes: Mutex<Pipes>,
     /// While false, no task of this node wakes up.
     is_active: Sender<bool>,
-    is_down: AtomicBool,
+    outage: Mutex<Option<Outage>>,
     _tasks: JoinSet<()>,
+}
+
+#[derive(Clone, Copy)]
+struct Outage {
+    /// A server that is out of memory still renews, so a renewal does not show that it is back.
+    stops_takes: bool,
 }
 
 #[derive(Default)]
@@ -69,7 +75,7 @@ impl Node {
                 blocking: BlockingLane::default(),
                 pipes: Mutex::default(),
                 is_active,
-                is_down: AtomicBool::new(false),
+                outage: Mutex::default(),
                 _tasks: tasks,
             }
         })
@@ -163,15 +169,18 @@ impl Node {
 
     /// Logs the start and the end of an outage, and looks for a new primary during one.
     pub fn take_note(&self, redis: &Redis, outcomes: &[(Op, Outcome)]) {
-        let failure = outcomes.iter().find_map(|(_, outcome)| match outcome {
-            Outcome::Failed(failure) if failure.kind == LockErrorKind::Unavailable => {
-                Some(failure).filter(|failure| !failure.is_routine)
-            }
+        let address = self.client.get_connection_info().addr();
+        let is_take = |op: &Op| matches!(op.verb, Verb::Take(_));
+        let failed = outcomes.iter().find_map(|(op, outcome)| match outcome {
+            Outcome::Failed(failure) if failure.is_outage() => Some((op, failure)),
             _ => None,
         });
-        let address = self.client.get_connection_info().addr();
-        if let Some(failure) = failure {
-            if !self.is_down.swap(true, Ordering::Relaxed) {
+        let mut outage = self.outage.lock();
+        if let Some((op, failure)) = failed {
+            let stops_takes = is_take(op) || outage.is_some_and(|known| known.stops_takes);
+            let is_news = outage.replace(Outage { stops_takes }).is_none();
+            drop(outage);
+            if is_news {
                 observe::outage(address, &failure.message);
             }
             redis.routes.doubt();
@@ -179,11 +188,13 @@ impl Node {
             if errors::is_from_replica(failure) {
                 self.reset(failure);
             }
-        } else if self.is_down.load(Ordering::Relaxed) {
-            let is_proof = |outcome: &Outcome| matches!(outcome, Outcome::Granted { .. });
-            if outcomes.iter().any(|(_, outcome)| is_proof(outcome))
-                && self.is_down.swap(false, Ordering::Relaxed)
-            {
+        } else if let Some(Outage { stops_takes }) = *outage {
+            let is_proof = |(op, outcome): &(Op, Outcome)| {
+                matches!(outcome, Outcome::Granted { .. }) && (is_take(op) || !stops_takes)
+            };
+            if outcomes.iter().any(is_proof) {
+                *outage = None;
+                drop(outage);
                 observe::recovery(address);
             }
         }

@@ -18,8 +18,9 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::Redis;
-use super::batch::{self, Batch, Results, Session};
+use super::batch::{self, Batch, Session};
 use super::node::{Node, TICK};
+use super::results::Results;
 use crate::clock::{NEVER, Time, real_now};
 use crate::store::{Failure, Op, Ops, Via};
 

@@ -23,7 +23,7 @@ pub enum Routes {
 impl Routes {
     pub fn new(redis: Weak<Redis>, servers: Servers) -> Routes {
         match servers {
-            Servers::One(client) => Routes::Fixed(Node::new(redis, client)),
+            Servers::One(client) => Routes::Fixed(Node::new(redis, *client)),
             #[cfg(any(feature = "cluster", feature = "sentinel"))]
             Servers::Listed(directory) => {
                 Routes::Discovered(Box::new(Discovery::new(redis, *directory)))
