@@ -193,6 +193,16 @@ async fn check_delay(store: &Store, signal: Signal) -> Process {
     let waiters = store.child("twenty waiters");
     store.until_waiting("door", 20).await;
     waiters.signal(signal);
+    let longest_place = async || {
+        let places = store.locker.inspect("door").await.unwrap().waiters;
+        places.iter().map(|place| place.time_left).max()
+    };
+    assert!(longest_place().await <= Some(2 * SECOND));
+    // A request still on its way at the release would make its sender a holder, with a whole `ttl`.
+    until("they have stopped asking", async || {
+        longest_place().await < Some(millis(600))
+    })
+    .await;
 
     let live = tokio::spawn(hold(store.rival.lock("door").wait(HOUR)));
     holder.release().await.unwrap();
