@@ -129,7 +129,9 @@ async fn a_thousand_keys_are_taken_in_one_call(store: &Store) {
 
 async fn a_busy_call_leaves_nothing_held(store: &Store) {
     for holder in [&store.locker, &store.rival] {
-        for (taken, wait) in [("a", 0), ("b", 0), ("c", 0), ("b", 50)] {
+        // Repeated, because the refusal and the other keys' grants can arrive in any order.
+        let at_once = [("a", 0), ("a", 0), ("b", 0), ("c", 0)].repeat(10);
+        for (taken, wait) in at_once.into_iter().chain([("b", 500)]) {
             let holder = hold(holder.lock(taken)).await;
 
             let busy = refused(Busy, Lock::all(KEYS).ttl(HOUR).wait(millis(wait))).await;

@@ -53,12 +53,16 @@ impl Slot {
         self.claims.binary_search_by_key(&token.serial, serial).ok()
     }
 
-    /// Removes a waiter, and returns a pending claim if that leaves it with nobody to serve.
+    /// Removes a waiter, and returns a claim if that leaves it with nobody to serve.
     pub fn dequeue(&mut self, serial: u64) -> Option<&mut Claim> {
         let waiter = self.waiters.remove(self.find_waiter(serial).ok()?)?;
         self.impatient -= usize::from(!waiter.patient);
         let claims = self.waiters.is_empty().then_some(&mut self.claims)?;
-        claims.iter_mut().rfind(|claim| claim.is_pending())
+        // A grant can come in the same batch of answers as the refusal of another key.
+        let is_fresh = |claim: &Claim| claim.state == State::Held && !claim.used;
+        claims
+            .iter_mut()
+            .rfind(|claim| claim.is_pending() || is_fresh(claim))
     }
 
     /// Removes a holder, and returns its claim if it was the last.
