@@ -25,6 +25,8 @@ pub struct Call {
     stage: Stage,
 }
 
+type Started = Poll<Result<(), LockError>>;
+
 #[derive(PartialEq)]
 enum Stage {
     Open,
@@ -51,8 +53,8 @@ impl Call {
         lock: Lock,
         reentry: Reentry,
         via: Via,
-    ) -> impl Future<Output = Result<Call, LockError>> {
-        let mut call = None::<Call>;
+    ) -> impl Future<Output = Result<Box<Call>, LockError>> {
+        let mut call = None::<Box<Call>>;
         poll_fn(move |context| {
             // A caller that loops over instant answers must not starve the holder.
             let budget = ready!(coop::poll_proceed(context));
@@ -79,9 +81,9 @@ impl Call {
         reentry: Reentry,
         via: Via,
         context: &mut Context,
-    ) -> Result<(Call, Poll<Result<(), LockError>>), LockError> {
+    ) -> Result<(Box<Call>, Started), LockError> {
         let refuse = |error: LockError| {
-            Meter::begin(lock.label, 0).ended(error.key(), Some(&error), 0);
+            Meter::begin(lock.0.label, 0).ended(error.key(), Some(&error), 0);
             error
         };
         let engine = lock.checked_locker().map_err(refuse)?.0;
@@ -91,7 +93,7 @@ impl Call {
         let (id, parents, started, now) = engine
             .call(via, Some(&signal), |table, now| {
                 let reenters = reentry == Reentry::Allowed;
-                let id = table.begin(&lock.request, &enclosing, reenters, signal.clone())?;
+                let id = table.begin(&lock.0.request, &enclosing, reenters, signal.clone())?;
                 let parents = if enclosing.is_empty() {
                     Vec::new()
                 } else {
@@ -100,25 +102,25 @@ impl Call {
                 Ok((id, parents, table.poll_start(id), now))
             })
             .map_err(refuse)?;
-        let mut call = Call {
+        let mut call = Box::new(Call {
             lease: Lease {
                 engine,
                 call: id,
                 signal,
             },
-            finishes_on_loss: lock.finishes_on_loss,
-            cancel_grace: lock.cancel_grace,
+            finishes_on_loss: lock.0.finishes_on_loss,
+            cancel_grace: lock.0.cancel_grace,
             via,
             parents,
-            key: lock.request.keys[0].clone(),
-            meter: Meter::begin(lock.label, now),
+            key: lock.0.request.keys[0].clone(),
+            meter: Meter::begin(lock.0.label, now),
             stage: Stage::Open,
-        };
+        });
         let started = call.note_start(started, now, context);
         Ok((call, started))
     }
 
-    fn poll_start(&mut self, context: &mut Context) -> Poll<Result<(), LockError>> {
+    fn poll_start(&mut self, context: &mut Context) -> Started {
         let (started, now) = self.ask(context, Table::poll_start);
         self.note_start(started, now, context)
     }
@@ -128,7 +130,7 @@ impl Call {
         started: Option<Result<(), LockError>>,
         now: Time,
         context: &mut Context,
-    ) -> Poll<Result<(), LockError>> {
+    ) -> Started {
         match &started {
             Some(Ok(())) => self.meter.started(&self.key, now),
             Some(Err(error)) => self.note_end(Some(error), now),

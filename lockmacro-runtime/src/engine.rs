@@ -13,7 +13,7 @@ use crate::settings::{Servers, Settings};
 use crate::store::memory::Memory;
 use crate::store::redis::Redis;
 use crate::store::{Answers, Ops, Store, Token, Via};
-use crate::table::{Signal, Table};
+use crate::table::{Effects, Signal, Table};
 
 /// tokio's timers stand still through a suspend, so a long sleep could be far too long.
 const LONGEST_SLEEP: Time = SECOND;
@@ -109,6 +109,13 @@ impl Engine {
         if rings {
             self.alarm.notify_waiters();
         }
+        if let Some(effects) = effects {
+            self.carry_out(effects, via, awake);
+        }
+        result
+    }
+
+    fn carry_out(self: &Arc<Engine>, effects: Effects, via: Via, awake: Option<&Signal>) {
         for incident in effects.incidents {
             incident.log();
         }
@@ -123,7 +130,6 @@ impl Engine {
         if !effects.ops.is_empty() {
             self.submit(effects.ops, via);
         }
-        result
     }
 
     pub fn submit(self: &Arc<Engine>, ops: Ops, via: Via) {

@@ -10,7 +10,7 @@ use crate::{Lease, LockError};
 /// A guard cannot stop your code when the lease is lost, so check [`Lease::is_held`] or use the
 /// fence. Dropping it counts as a cancellation: the key is freed after `cancel_grace`.
 #[must_use = "dropping the guard gives up the lock"]
-pub struct Guard(pub(crate) Call);
+pub struct Guard(pub(crate) Box<Call>);
 
 impl Guard {
     /// Releases the lock, and returns once the store has confirmed that or had its timeout.
@@ -26,7 +26,7 @@ impl Guard {
 ///
 /// Dropping it releases the lock, and blocks as [`release`](Self::release) does.
 #[must_use = "dropping the guard releases the lock"]
-pub struct BlockingGuard(pub(crate) Call);
+pub struct BlockingGuard(pub(crate) Box<Call>);
 
 impl BlockingGuard {
     /// Releases the lock, and returns once the store has confirmed that or had its timeout.

@@ -38,11 +38,15 @@ const THIRTY_DAYS: Time = 30 * 24 * 3600 * SECOND;
 /// inside its body frees it after [`cancel_grace`](Self::cancel_grace).
 #[derive(Clone, Debug)]
 #[must_use = "a lock does nothing until it is run or acquired"]
-pub struct Lock {
-    pub(crate) request: Request,
-    pub(crate) cancel_grace: Time,
-    pub(crate) finishes_on_loss: bool,
-    pub(crate) label: &'static str,
+pub struct Lock(pub(crate) Box<Options>);
+
+/// Boxed, like a `Call`, so that a locked function's future stays small and cheap to move.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub request: Request,
+    pub cancel_grace: Time,
+    pub finishes_on_loss: bool,
+    pub label: &'static str,
     locker: Option<Locker>,
     mistake: Option<&'static str>,
 }
@@ -76,7 +80,7 @@ impl Lock {
             max_hold: NEVER,
             min_hold: 0,
         };
-        Lock {
+        Lock(Box::new(Options {
             mistake: keys.as_ref().err().copied(),
             request: Request {
                 keys: keys.unwrap_or_default(),
@@ -87,7 +91,7 @@ impl Lock {
             finishes_on_loss: false,
             label: "unlabelled",
             locker: None,
-        }
+        }))
     }
 
     fn time(
@@ -102,7 +106,7 @@ impl Lock {
             .map(span)
             .filter(|time| (least..=most).contains(time));
         if time.is_none() {
-            self.mistake.get_or_insert(rule);
+            self.0.mistake.get_or_insert(rule);
         }
         time.unwrap_or(least)
     }
@@ -110,7 +114,7 @@ impl Lock {
     /// How long a crashed holder keeps others out, from 50 ms to 30 days. The default is 30 s.
     /// The lease is renewed while the body runs.
     pub fn ttl(mut self, ttl: impl IntoDuration) -> Lock {
-        self.request.terms.ttl = self.time(
+        self.0.request.terms.ttl = self.time(
             ttl,
             50 * MILLI,
             THIRTY_DAYS,
@@ -121,19 +125,19 @@ impl Lock {
 
     /// How long to queue for a held lock. The default, zero, answers `Busy` at once.
     pub fn wait(mut self, wait: impl IntoDuration) -> Lock {
-        self.request.wait = self.time(wait, 0, NEVER, "`wait` must not be negative");
+        self.0.request.wait = self.time(wait, 0, NEVER, "`wait` must not be negative");
         self
     }
 
     /// Queues for as long as it takes, through outages too.
     pub fn wait_forever(mut self) -> Lock {
-        self.request.wait = NEVER;
+        self.0.request.wait = NEVER;
         self
     }
 
     /// Ends the lease this long after the body starts, so that a hung body cannot hold it for good.
     pub fn max_hold(mut self, max_hold: impl IntoDuration) -> Lock {
-        self.request.terms.max_hold =
+        self.0.request.terms.max_hold =
             self.time(max_hold, 1, NEVER, "`max_hold` must be more than zero");
         self
     }
@@ -141,7 +145,7 @@ impl Lock {
     /// Keeps the key locked this long after the body starts, whatever happens, though the call
     /// returns when the body does. At most 30 days.
     pub fn min_hold(mut self, min_hold: impl IntoDuration) -> Lock {
-        self.request.terms.min_hold = self.time(
+        self.0.request.terms.min_hold = self.time(
             min_hold,
             0,
             THIRTY_DAYS,
@@ -153,7 +157,7 @@ impl Lock {
     /// How long the key stays locked after a running body is dropped, so that a write it had begun
     /// can land. The default is 1 s.
     pub fn cancel_grace(mut self, grace: impl IntoDuration) -> Lock {
-        self.cancel_grace = self.time(
+        self.0.cancel_grace = self.time(
             grace,
             0,
             THIRTY_DAYS,
@@ -165,10 +169,11 @@ impl Lock {
     /// Who may hold the key at the same time. The default is [`Mode::Write`].
     pub fn mode(mut self, mode: Mode) -> Lock {
         if mode == Mode::Permits(0) {
-            self.mistake
+            self.0
+                .mistake
                 .get_or_insert("`permits` must be from 1 to 4294967295");
         }
-        self.request.terms.mode = if mode.limit() == 1 { Mode::Write } else { mode };
+        self.0.request.terms.mode = if mode.limit() == 1 { Mode::Write } else { mode };
         self
     }
 
@@ -179,19 +184,19 @@ impl Lock {
 
     /// Lets the body finish, and returns its value, even if the lease is lost. The loss is logged.
     pub fn finish_on_loss(mut self, finish: bool) -> Lock {
-        self.finishes_on_loss = finish;
+        self.0.finishes_on_loss = finish;
         self
     }
 
     /// Uses this locker, not the current one.
     pub fn locker(mut self, locker: &Locker) -> Lock {
-        self.locker = Some(locker.clone());
+        self.0.locker = Some(locker.clone());
         self
     }
 
     /// Names the lock in metrics. The attribute uses the key's template.
     pub fn label(mut self, label: &'static str) -> Lock {
-        self.label = label;
+        self.0.label = label;
         self
     }
 
@@ -248,8 +253,8 @@ impl Lock {
 
     /// The locker to use, if the keys and options are right.
     pub(crate) fn checked_locker(&self) -> Result<Locker, LockError> {
-        let key = || self.request.keys.first().cloned().unwrap_or_default();
-        match (self.mistake, &self.locker) {
+        let key = || self.0.request.keys.first().cloned().unwrap_or_default();
+        match (self.0.mistake, &self.0.locker) {
             (Some(mistake), _) => Err(LockError::new(LockErrorKind::Invalid, key(), mistake)),
             (None, Some(locker)) => Ok(locker.clone()),
             (None, None) => scope::current_locker().map_err(|error| error.about(key())),

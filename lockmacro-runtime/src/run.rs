@@ -8,7 +8,7 @@ use crate::call::Call;
 use crate::{Lease, LockError};
 
 /// A lock whose body may start now.
-pub struct Entered(pub(crate) Call);
+pub struct Entered(pub(crate) Box<Call>);
 
 impl Entered {
     pub fn lease(&self) -> Lease {
@@ -36,7 +36,7 @@ pin_project_lite::pin_project! {
         body: Option<F>,
         // A panic's payload is `Send` but not `Sync`, and the future should be both if the body is.
         outcome: Option<Result<F::Output, std::sync::Mutex<Panic>>>,
-        call: Call,
+        call: Box<Call>,
     }
 
     impl<F: Future> PinnedDrop for Run<F> {

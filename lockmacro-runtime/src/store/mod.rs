@@ -17,8 +17,8 @@ use crate::clock::Time;
 use crate::{LockError, LockErrorKind, LockStatus, Mode};
 
 pub type Key = Arc<str>;
-pub type Ops = SmallVec<[Op; 2]>;
-pub type Answers = SmallVec<[(Token, Outcome); 2]>;
+pub type Ops = SmallVec<[Op; 1]>;
+pub type Answers = SmallVec<[(Token, Outcome); 1]>;
 
 /// A store's fences are multiples of this, which leaves room for passing a lease locally.
 pub const FENCES_PER_GRANT: i64 = 1000;

@@ -113,13 +113,20 @@ impl Table {
         self.timers.first().map_or(NEVER, |(at, _)| *at)
     }
 
-    pub fn take_effects(&mut self) -> Effects {
+    pub fn take_effects(&mut self) -> Option<Effects> {
         self.settle();
         self.answer_drains();
         if self.calls.capacity().max(self.slots.capacity()) > KEPT_CAPACITY && self.size() == 0 {
             (self.calls, self.slots, self.slots_by_key, self.marked) = Default::default();
         }
-        std::mem::take(&mut self.effects)
+        let Effects {
+            ops,
+            wake,
+            incidents,
+            drained,
+        } = &self.effects;
+        let count = ops.len() + wake.len() + incidents.len() + drained.len();
+        (count > 0).then(|| std::mem::take(&mut self.effects))
     }
 
     pub fn size(&self) -> usize {

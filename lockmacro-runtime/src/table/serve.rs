@@ -47,6 +47,9 @@ impl Table {
             return;
         };
         slot.impatient -= usize::from(!waiter.patient);
+        if slot.waiters.is_empty() {
+            slot.waiters.shrink_to_fit();
+        }
         let (claim, call) = (
             &mut slot.claims[position],
             &mut self.calls[waiter.call.index],

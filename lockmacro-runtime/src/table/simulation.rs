@@ -156,7 +156,7 @@ impl Simulation {
         let table = &mut self.tables[process];
         table.catch_up(self.now);
         let result = input(table);
-        let effects = table.take_effects();
+        let effects = table.take_effects().unwrap_or_default();
         for signal in effects.wake {
             let is_woken = |caller: &Caller| Arc::ptr_eq(&caller.signal, &signal);
             if let Some(caller) = self.callers.iter().position(is_woken) {
