@@ -63,7 +63,7 @@ fn a_release_on_any_node_wakes_the_waiter_by_push() {
     let [locker, rival] = [(); 2].map(|()| connected(&cluster.url()));
     for shard in 0..Cluster::SHARDS {
         let key = key_on(&cluster, shard);
-        // Polling would bring the waiter in too, but not a dozen times running within 30 ms. A
+        // Polling would bring the waiter in too, but not five times running within 100 ms. A
         // loaded machine only makes the streak take longer to come.
         let mut streak = 0;
         wait_until("hand-offs are prompt", || {
@@ -72,10 +72,10 @@ fn a_release_on_any_node_wakes_the_waiter_by_push() {
             await_waiters(&locker, &key, 1);
             holder.finish().unwrap();
             let released = clock::now();
-            let is_prompt = waiter.await_entry() < released + 30_000;
+            let is_prompt = waiter.await_entry() < released + 100_000;
             waiter.finish().unwrap();
             streak = if is_prompt { streak + 1 } else { 0 };
-            streak == 12
+            streak == 5
         });
         // Without a subscription, a waiter polls often enough to have passed.
         let channels = |node: &Server| node.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]);

@@ -30,9 +30,9 @@ fn a_server_that_may_evict_is_refused_with_both_remedies() {
 #[test]
 fn either_remedy_for_eviction_works() {
     let server = limited_server("100mb", "volatile-lru");
-    first_call(&format!("{}?eviction=allow", server.url())).unwrap();
+    connected(&format!("{}?eviction=allow", server.url()));
     let allowing = Locker::builder(server.url()).allow_eviction(true);
-    allowing.build().unwrap().check_blocking().unwrap();
+    connect(allowing);
 
     let locker = Locker::new(server.url()).unwrap();
     assert_fails(locker.check_blocking(), Invalid, &[]);
@@ -44,7 +44,7 @@ fn either_remedy_for_eviction_works() {
 
 #[test]
 fn a_policy_without_a_memory_limit_evicts_nothing_and_is_accepted() {
-    first_call(&limited_server("0", "allkeys-lru").url()).unwrap();
+    connected(&limited_server("0", "allkeys-lru").url());
 }
 
 #[test]
@@ -149,8 +149,7 @@ fn passwords_given_in_code_are_not_shown() {
     ];
     for builder in builders {
         let before = format!("{builder:?}");
-        let locker = builder.build().unwrap();
-        locker.check_blocking().unwrap();
+        let locker = connect(builder);
         let shown = format!("{before} {locker:?}");
         assert!(!shown.contains(PASSWORD), "{shown}");
     }

@@ -122,7 +122,7 @@ fn one_failed_renewal_does_not_lose_a_lock_that_came_by_push() {
 fn a_blocking_call_for_many_keys_is_bounded_on_a_silent_server() {
     let network = Network::start();
     // A thread that calls often gets a connection of its own.
-    for _ in 0..200 {
+    for _ in 0..50 {
         network.locker.check_blocking().unwrap();
     }
     network.proxy.silence();

@@ -121,7 +121,7 @@ fn a_replica_that_joins_later_is_waited_for() {
 fn a_fixed_number_of_replicas_is_demanded_even_if_none_is_listed() {
     let pair = Pair::start();
     let url = |replicas| format!("{}?replicas={replicas}", pair.primary.url());
-    first_call(&url(1)).unwrap();
+    connected(&url(1));
     assert_fails(first_call(&url(2)), Unavailable, &["replica"]);
 
     pair.close_replication();

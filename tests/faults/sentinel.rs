@@ -102,7 +102,7 @@ fn a_dead_primary_is_not_awaited_as_a_replica() {
         ]);
     }
 
-    first_call(&group.url()).unwrap();
+    connected(&group.url());
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn one_answering_sentinel_is_enough() {
     group.sentinels()[0].signal(testkit::Signal::Stop);
     group.sentinels()[1].stop();
 
-    first_call(&group.url()).unwrap();
+    connected(&group.url());
 }
 
 #[test]

@@ -103,5 +103,5 @@ fn a_replica_is_unavailable_until_it_is_promoted() {
     replica.query::<()>(&["REPLICAOF", "NO", "ONE"]);
 
     wait_until("it is a primary", || replica.is_primary());
-    first_call(&replica.url()).unwrap();
+    connected(&replica.url());
 }

@@ -20,12 +20,12 @@ fn bare_url(server: &Server) -> String {
 fn a_private_ca_is_trusted_from_a_file_or_from_code() {
     let certificates = Certificates::generate();
     let server = tls_server(&certificates);
-    first_call(&server.url()).unwrap();
-    first_call(&server.url().replace("rediss", "valkeys")).unwrap();
+    connected(&server.url());
+    connected(&server.url().replace("rediss", "valkeys"));
 
     let ca = read(certificates.ca_file()).unwrap();
     let builder = Locker::builder(bare_url(&server)).root_certificate(ca);
-    builder.build().unwrap().check_blocking().unwrap();
+    connect(builder);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_certificate_for_another_host_is_refused() {
 fn a_client_certificate_is_presented_from_files_or_from_code() {
     let certificates = Certificates::generate();
     let server = Server::with(Config::new().tls(&certificates).client_certificates());
-    first_call(&server.url()).unwrap();
+    connected(&server.url());
 
     let anonymous = format!("{}?ca_file={}", bare_url(&server), certificates.ca_file());
     assert_fails(first_call(&anonymous), Unavailable, &[]);
@@ -71,7 +71,7 @@ fn a_client_certificate_is_presented_from_files_or_from_code() {
     let [cert, key] =
         [certificates.cert_file(), certificates.key_file()].map(|file| read(file).unwrap());
     let builder = Locker::builder(&anonymous).client_certificate(cert, key);
-    builder.build().unwrap().check_blocking().unwrap();
+    connect(builder);
 }
 
 #[test]

@@ -113,13 +113,16 @@ impl Call {
         }
     }
 
-    #[distributed_lock(key = "<self.key>", ttl = self.ttl, wait = self.wait, locker = self.locker)]
+    #[distributed_lock(
+        key = "<self.key>", ttl = self.ttl, wait = self.wait, cancel_grace = 0, locker = self.locker
+    )]
     async fn without_fence(&self, body: &Body) -> Result<(), LockError> {
         body.run().await
     }
 
     #[distributed_lock(
-        key = "<self.key>", ttl = self.ttl, wait = self.wait, locker = self.locker, lease = lease
+        key = "<self.key>", ttl = self.ttl, wait = self.wait, cancel_grace = 0, locker = self.locker,
+        lease = lease
     )]
     async fn with_fence(&self, body: &Body) -> Result<(), LockError> {
         body.fence.store(lease.fence(), SeqCst);

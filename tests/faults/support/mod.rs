@@ -8,7 +8,7 @@ mod network;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-use lockmacro_runtime::{LockError, LockErrorKind, Locker};
+use lockmacro_runtime::{Builder, LockError, LockErrorKind, Locker};
 use testkit::wait_until;
 use tracing_subscriber::fmt::MakeWriter;
 
@@ -29,8 +29,16 @@ pub const fn millis(count: u64) -> Duration {
 
 /// A locker that has connected and made its first grant. Each one stands for a process.
 pub fn connected(url: &str) -> Locker {
-    let locker = Locker::new(url).unwrap();
-    locker.check_blocking().unwrap();
+    connect(Locker::builder(url))
+}
+
+/// On a starved machine, a new server's hold-back can use up the first call's timeout.
+pub fn connect(builder: Builder) -> Locker {
+    let locker = builder.build().unwrap();
+    wait_until("a new locker works", || {
+        let check = locker.check_blocking();
+        check.inspect_err(|error| println!("{error}")).is_ok()
+    });
     locker
 }
 

@@ -214,14 +214,14 @@ impl Cluster {
 
     fn shard_of_slot(&self, slot: u16) -> usize {
         let owners = slot_owners(self.any_node());
-        let (.., port) = owners
+        let (.., id) = owners
             .iter()
             .find(|(first, last, _)| (*first..=*last).contains(&slot))
             .expect("every slot is served");
         let index = self
             .nodes
             .iter()
-            .position(|node| node.announced_port() == *port);
+            .position(|node| node.is_running() && node_id(node) == *id);
         index.expect("the owner is one of the nodes") % Self::SHARDS
     }
 
@@ -257,13 +257,14 @@ fn node_id(node: &Server) -> String {
     node.query(&["CLUSTER", "MYID"])
 }
 
-/// First slot, last slot and the primary's port for each range, as `node` sees them.
-fn slot_owners(node: &Server) -> Vec<(u16, u16, u16)> {
-    let number = |value: &Value| u16::from_redis_value_ref(value).expect("a slot or a port");
+/// First slot, last slot and the primary's id for each range, as `node` sees them.
+fn slot_owners(node: &Server) -> Vec<(u16, u16, String)> {
+    let number = |value: &Value| u16::from_redis_value_ref(value).expect("a slot");
     let ranges: Vec<Vec<Value>> = node.query(&["CLUSTER", "SLOTS"]);
     let owner = |range: &Vec<Value>| {
         let primary = range[2].as_sequence().expect("a node's address");
-        (number(&range[0]), number(&range[1]), number(&primary[1]))
+        let id = String::from_redis_value_ref(&primary[2]).expect("a node's id");
+        (number(&range[0]), number(&range[1]), id)
     };
     ranges.iter().map(owner).collect()
 }

@@ -5,7 +5,7 @@ use crate::{Config, Server, wait_for, wait_until};
 
 /// Sentinel's own periods in milliseconds, cut so that a failover takes about a second.
 const QUICK_PERIODS: &str = "SENTINEL DEBUG info-period 200 ping-period 200 ask-period 200 \
-                             publish-period 200 tilt-period 1000";
+                             publish-period 500 tilt-period 1000";
 
 /// A primary and a replica, watched by three sentinels.
 pub struct Sentinel {
@@ -79,6 +79,14 @@ impl Sentinel {
     /// Has a sentinel promote the replica, and waits until the old primary follows it.
     pub fn fail_over(&self) {
         let old = self.primary();
+        // A sentinel that hears of the promotion late may undo it.
+        wait_until("the promotion stands", || {
+            self.promote_replica(old);
+            self.primary().port() != old.port()
+        });
+    }
+
+    fn promote_replica(&self, old: &Server) {
         wait_until("a sentinel promotes the replica", || {
             // Refused while a failover is under way, or while the replica's state is stale.
             let sentinel = self.running().next().expect("a sentinel runs");
