@@ -189,16 +189,23 @@ async fn finish_on_loss_returns_the_value_of_a_body_that_outlived_its_lease(_: &
 }
 
 pub async fn hold_until_told() {
-    #[distributed_lock(key = "door", ttl = 1)]
-    async fn write_when_told() -> Result<(), LockError> {
-        println!("holding");
-        let told = tokio::task::spawn_blocking(|| io::stdin().lines().next());
-        told.await.unwrap();
+    #[distributed_lock(key = "door", ttl = child::TTL)]
+    async fn write_when_told(entered: &Flag, told: &Flag) -> Result<(), LockError> {
+        entered.raise();
+        told.raised().await;
         println!("outcome: wrote");
         Ok(())
     }
-    let outcome = write_when_told().await.map_err(|error| error.kind());
-    println!("outcome: {outcome:?}");
+    let (entered, told) = (Flag::default(), Flag::default());
+    let mut call = Box::pin(write_when_told(&entered, &told));
+    drive(&mut call, entered.raised()).await;
+
+    // Said between polls, because nothing can stop a poll that began before the freeze.
+    println!("holding");
+    io::stdin().lines().next();
+    told.raise();
+
+    println!("outcome: {:?}", call.await.map_err(|error| error.kind()));
 }
 
 async fn a_holder_frozen_past_its_ttl_is_not_polled_again(store: &Store) {
