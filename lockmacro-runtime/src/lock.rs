@@ -86,6 +86,7 @@ impl Lock {
                 keys: keys.unwrap_or_default(),
                 terms,
                 wait: 0,
+                is_fenced: false,
             },
             cancel_grace: SECOND,
             finishes_on_loss: false,
@@ -208,7 +209,7 @@ impl Lock {
         self,
         body: impl FnOnce(Lease) -> F,
     ) -> Result<F::Output, LockError> {
-        let entered = self.enter().await?;
+        let entered = self.fenced().enter().await?;
         let lease = entered.lease();
         entered.run(async move { body(lease).await }).await
     }
@@ -218,7 +219,7 @@ impl Lock {
     /// # Errors
     /// As [`run`](Self::run). The body is not stopped by a loss, but can ask [`Lease::is_held`].
     pub fn run_blocking<T>(self, body: impl FnOnce(Lease) -> T) -> Result<T, LockError> {
-        let entered = self.enter_blocking()?;
+        let entered = self.fenced().enter_blocking()?;
         let lease = entered.lease();
         entered.run_blocking(|| body(lease))
     }
@@ -228,7 +229,7 @@ impl Lock {
     /// # Errors
     /// `Busy`, `Unavailable` or `Invalid`.
     pub async fn acquire(self) -> Result<Guard, LockError> {
-        Call::acquire(self, Reentry::Never, Via::Runtime)
+        Call::acquire(self.fenced(), Reentry::Never, Via::Runtime)
             .await
             .map(Guard)
     }
@@ -238,7 +239,14 @@ impl Lock {
     /// # Errors
     /// `Busy`, `Unavailable` or `Invalid`.
     pub fn acquire_blocking(self) -> Result<BlockingGuard, LockError> {
-        block_on(Call::acquire(self, Reentry::Never, Via::Thread)).map(BlockingGuard)
+        block_on(Call::acquire(self.fenced(), Reentry::Never, Via::Thread)).map(BlockingGuard)
+    }
+
+    /// For a body that is given its [`Lease`].
+    #[doc(hidden)]
+    pub fn fenced(mut self) -> Lock {
+        self.0.request.is_fenced = true;
+        self
     }
 
     #[doc(hidden)]

@@ -183,13 +183,14 @@ impl Wrapper<'_> {
             )
         };
         let lease = options.lease.iter();
+        let fenced = options.lease.as_ref().map(|_| quote!(.fenced()));
         let on_busy = options
             .on_busy
             .iter()
             .map(|value| self.params.give_to(value));
         let report = self.report(options);
         quote! {
-            let #error = match #lock.#enter {
+            let #error = match #lock #fenced.#enter {
                 ::core::result::Result::Ok(#entered) => {
                     #(let #lease = #entered.lease();)*
                     match #entered.#run {

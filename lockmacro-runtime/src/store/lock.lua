@@ -10,20 +10,24 @@
 -- A request is "verb lease place value", with times in milliseconds, and the value that the key
 -- has if its sender alone holds it. That value by itself is a plain leave. The reply lists
 -- (i, outcome, detail), except for a leave, a force, or the renewal of a lone holder, that went well.
+-- In place of an empty list it is 0, which costs the server less.
 
-local values, released, rest = redis.call('MGET', unpack(KEYS)), {}, {}
+local values, released, rest = redis.call('MGET', unpack(KEYS)), 0
 for i = 1, #KEYS do
   if values[i] == ARGV[i] then
-    released[#released + 1] = KEYS[i]
+    -- The values already seen make room for the keys to delete.
+    released = released + 1
+    values[released] = KEYS[i]
   else
     local lease, value = string.match(ARGV[i], '^renew (%d+) 0 (.*)')
     if value ~= values[i] or redis.pcall('PEXPIRE', KEYS[i], lease, 'GT') ~= 1 then
+      rest = rest or {}
       rest[#rest + 1] = i
     end
   end
 end
-if released[1] then redis.call('DEL', unpack(released)) end
-if not rest[1] then return rest end
+if released > 0 then redis.call('DEL', unpack(values, 1, released)) end
+if not rest then return 0 end
 
 local FORMAT = 'lockmacro/1'
 local ENTRY = ' ([^ ,]+),(%w+),(%a),(%d+)'
@@ -162,4 +166,4 @@ for _, i in ipairs(rest) do
   if not ok then outcome, detail = 'error', type(outcome) == 'table' and outcome.err or outcome end
   if outcome then replies[#replies + 1] = { i, outcome, detail or 0 } end
 end
-return replies
+return replies[1] and replies or 0

@@ -170,7 +170,9 @@ impl<O: Clone + PartialEq> World<O> {
                 Some(own) if own < holders => {
                     list[own].standing = Standing::Holding;
                     list[own].expires = list[own].expires.max(now + ask.lease);
-                    Outcome::Granted { fence }
+                    Outcome::Granted {
+                        fence: if ask.wants_fence { fence } else { 0 },
+                    }
                 }
                 Some(own) if ask.place > 0 => {
                     list[own].expires = list[own].expires.max(now + ask.place);

@@ -87,6 +87,8 @@ pub struct Ask {
     pub place: Time,
     /// How long the entry can still be trusted without this request.
     pub time_left: Time,
+    /// Otherwise a grant's fence may be zero.
+    pub wants_fence: bool,
 }
 
 #[derive(Clone, Debug)]

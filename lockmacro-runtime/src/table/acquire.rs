@@ -73,6 +73,7 @@ impl Table {
         self.calls.insert(Call {
             serial,
             terms: request.terms,
+            is_fenced: request.is_fenced,
             wants,
             phase: Phase::Acquiring(Acquiring {
                 patient: request.wait > 0,
@@ -206,7 +207,7 @@ impl Table {
         }
     }
 
-    /// Whether every key is held, in a way that outlasts `min_hold` should the process die.
+    /// Whether every key is held, by a claim that is prepared for this body.
     fn is_ready(&mut self, index: usize) -> bool {
         let call = &self.calls[index];
         let holds = |want: &Want| matches!(want.place, Place::Holding(_));
@@ -214,11 +215,11 @@ impl Table {
             return false;
         }
         let (now, min_hold, mut ready) = (self.now, call.terms.min_hold, true);
-        for position in (0..call.wants.len()).take_while(|_| min_hold > 0) {
+        let is_fenced = call.is_fenced;
+        for position in (0..call.wants.len()).take_while(|_| min_hold > 0 || is_fenced) {
             if let Some(claim) = self.root_claim(index, position)
-                && claim.expires < now + min_hold
+                && !claim.prepare(min_hold, is_fenced, now)
             {
-                claim.reserve(min_hold, now);
                 let slot = claim.token.slot;
                 self.mark(Item::Slot(slot));
                 ready = false;
@@ -238,7 +239,9 @@ impl Table {
                 fence = fence.max(claim.fence);
             }
         }
-        self.raise_fence(index, fence);
+        if self.calls[index].is_fenced {
+            self.raise_fence(index, fence);
+        }
         self.calls[index].phase = Phase::Running { started: now, end };
         self.set_end(index, end);
     }
@@ -253,7 +256,9 @@ impl Table {
         for position in 0..self.calls[index].wants.len() {
             if let Some(parent) = self.calls[index].wants[position].parent {
                 self.raise_fence(parent.index, fence);
-            } else if let Some(claim) = self.root_claim(index, position) {
+            } else if let Some(claim) = self.root_claim(index, position)
+                && claim.fence > 0
+            {
                 claim.fence = claim.fence.max(fence);
             }
         }

@@ -42,6 +42,8 @@ pub struct Request {
     pub keys: SmallVec<[Key; 1]>,
     pub terms: Terms,
     pub wait: Time,
+    /// Whether the body can see its fence. Asking the store for one costs a command.
+    pub is_fenced: bool,
 }
 
 /// What a caller reads without locking the table.
@@ -56,6 +58,7 @@ pub struct Signal {
 pub(super) struct Call {
     pub serial: u64,
     pub terms: Terms,
+    pub is_fenced: bool,
     pub wants: SmallVec<[Want; 1]>,
     pub phase: Phase,
     /// While acquiring, the wants that are queued. While ending, the releases that are awaited.

@@ -56,7 +56,9 @@ pub(super) struct Claim {
     pub expires: Time,
     /// The entry outlives the claim until then, for `min_hold` or `cancel_grace`.
     pub keep_until: Time,
+    /// Zero until the store has given one.
     pub fence: i64,
+    pub wants_fence: bool,
     /// Whether any call has held it.
     pub used: bool,
     /// Which request's present run of failures has been logged.
@@ -88,6 +90,7 @@ impl Claim {
             expires: 0,
             keep_until: 0,
             fence: 0,
+            wants_fence: false,
             used: false,
             reported: None,
             echoes_left: 0,
@@ -127,7 +130,7 @@ impl Claim {
     }
 
     pub fn attach(&mut self, call: usize) {
-        self.fence += i64::from(self.used && self.terms.mode != Mode::Read);
+        self.fence += i64::from(self.used && self.fence > 0 && self.terms.mode != Mode::Read);
         self.used = true;
         self.holders.push(call);
     }
@@ -139,12 +142,18 @@ impl Claim {
         }
     }
 
-    /// Has the entry lengthened, so that it outlasts a `min_hold` that starts soon.
-    pub fn reserve(&mut self, min_hold: Time, now: Time) {
+    /// Whether the entry outlasts a `min_hold` that starts now, should the process die, and has a
+    /// fence if one is needed. If not, a renewal sees to it.
+    pub fn prepare(&mut self, min_hold: Time, is_fenced: bool, now: Time) -> bool {
+        if now + min_hold <= self.expires && (self.fence > 0 || !is_fenced) {
+            return true;
+        }
         self.reserved = self.reserved.max(min_hold);
+        self.wants_fence |= is_fenced;
         if self.flight.is_none() {
             self.due = now;
         }
+        false
     }
 
     pub fn set_end(&mut self, end: Time, now: Time) {
@@ -171,6 +180,7 @@ impl Claim {
         Ask {
             mode,
             lease: self.lease(now).max(reserved),
+            wants_fence: self.wants_fence && self.fence == 0,
             time_left: self.deadline.saturating_sub(now),
             place: if may_queue { PLACE_LIFE.min(ttl) } else { 0 },
         }
@@ -215,6 +225,8 @@ impl Claim {
         if self.is_pending() {
             self.hold(fence, now);
             (self.deadline, self.expires) = (0, 0);
+        } else if self.fence == 0 {
+            self.fence = fence;
         }
         let lease = ask.lease.min(self.terms.ttl);
         self.deadline = self.deadline.max(safe_until(sent, lease));

@@ -117,7 +117,9 @@ impl Table {
                 Claim::new(token, terms, State::Taking),
                 &mut self.slots[index],
             );
-            let take = claim.take(slot.waiters[waiter].patient, self.now);
+            let waiter = slot.waiters[waiter];
+            claim.wants_fence = self.calls[waiter.call.index].is_fenced;
+            let take = claim.take(waiter.patient, self.now);
             self.effects.ops.push(slot.op(token, take));
             slot.claims.push(claim);
         }

@@ -262,6 +262,7 @@ impl Simulation {
             keys: keys.map(|(_, key)| key.into()).collect(),
             terms,
             wait,
+            is_fenced: self.rng.bool(),
         }
     }
 
@@ -349,9 +350,16 @@ impl Simulation {
             caller.signal.fence.load(Ordering::Relaxed),
             caller.request.terms,
         );
+        assert!(
+            fence > 0 || !caller.request.is_fenced,
+            "a body has no fence"
+        );
         let is_exclusive = terms.mode == Mode::Write && caller.ancestors.is_empty();
         for key in caller.request.keys.iter().filter(|_| is_exclusive) {
-            let last = self.last_fence.insert(key.clone(), fence);
+            let is_fenced = caller.request.is_fenced;
+            let last = is_fenced
+                .then(|| self.last_fence.insert(key.clone(), fence))
+                .flatten();
             assert!(
                 last < Some(fence),
                 "the fence of {key} fell from {last:?} to {fence}"

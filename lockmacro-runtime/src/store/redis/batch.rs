@@ -1,7 +1,7 @@
 //! Turns ops into one pipeline, and its replies into outcomes.
 //!
 //! The pipeline is: the script with every op that needs it, a plain `SET NX` for each take of a
-//! key that is probably free, `TIME` for their fences, `WAIT` for replicas, and now and then `INFO`.
+//! key that is probably free, `TIME` if fences are wanted, `WAIT` for replicas, and now and then `INFO`.
 
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
@@ -37,6 +37,7 @@ pub struct Batch {
     /// Takes that are not sent, because the server may be unfit.
     withheld: Vec<Op>,
     replicas: u32,
+    asks_time: bool,
     asks_info: bool,
     can_be_pushed: bool,
 }
@@ -64,10 +65,16 @@ impl Batch {
                 batch.withheld.push(op);
                 continue;
             }
-            grants |= is_take || matches!(op.verb, Verb::Renew(_));
+            let mut wants_fence = false;
+            if let Verb::Take(ask) | Verb::Renew(ask) = op.verb {
+                (grants, wants_fence) = (true, ask.wants_fence);
+            }
             if is_take && !op.detour.by_script && !redis.contended.contains(&op, now) {
+                batch.asks_time |= wants_fence;
                 batch.plain.push(op);
             } else {
+                // The script's short cut for renewals does not read the clock.
+                batch.asks_time |= wants_fence && !is_take;
                 batch.are_apart |= op.detour.alone;
                 batch.scripted.push(op);
             }
@@ -124,7 +131,7 @@ impl Batch {
                 .arg(format::milliseconds(ask.lease));
             pipeline.add_command(command);
         }
-        if !self.plain.is_empty() {
+        if self.asks_time {
             pipeline.cmd("TIME");
         }
         if self.replicas > 0 {
@@ -180,7 +187,7 @@ impl Batch {
         let mut pop_if = |is_there: bool| is_there.then(|| replies.pop()).flatten();
         let info = pop_if(self.asks_info);
         let acknowledged = pop_if(self.replicas > 0);
-        let time = pop_if(!self.plain.is_empty());
+        let time = pop_if(self.asks_time);
 
         let mut health = node.health.lock();
         let may_be_new = !session.is_vetted && session.is_keepers;
@@ -199,7 +206,7 @@ impl Batch {
         }
 
         let (per_script, mut replies) = (self.ops_per_script(), replies.into_iter());
-        let mut scripted = self.scripted.into_iter();
+        let (mut scripted, granted) = (self.scripted.into_iter(), read_time(time.as_ref()));
         while let Some(first) = scripted.as_slice().first() {
             let reply = replies
                 .nth(first.detour.asking.into())
@@ -209,10 +216,9 @@ impl Batch {
                 session.has_script &= errors::code(&text) != "NOSCRIPT";
                 ops.for_each(|op| results.refused(op, &text, redis));
             } else {
-                results.read_script(ops, &reply, redis);
+                results.read_script(ops, &reply, &granted, redis);
             }
         }
-        let granted = read_time(time.as_ref());
         for (mut op, reply) in self.plain.into_iter().zip(replies) {
             if let Some(text) = errors::text(&reply) {
                 results.refused(op, &text, redis);
@@ -263,7 +269,7 @@ impl Batch {
 
 fn read_time(reply: Option<&Value>) -> Outcome {
     let Some(reply) = reply else {
-        return Outcome::Done;
+        return Outcome::Granted { fence: 0 };
     };
     match (
         redis::from_redis_value_ref::<(i64, i64)>(reply),

@@ -24,17 +24,24 @@ impl Results {
         self.outcomes.extend(ops.into_iter().map(failed));
     }
 
-    pub fn read_script(&mut self, ops: impl Iterator<Item = Op>, reply: &Value, redis: &Redis) {
-        let Value::Array(items) = reply else {
-            return self.outcomes.extend(ops.map(|op| (op, unreadable())));
+    pub fn read_script(
+        &mut self,
+        ops: impl Iterator<Item = Op>,
+        reply: &Value,
+        granted: &Outcome,
+        redis: &Redis,
+    ) {
+        let items = match reply {
+            Value::Int(0) => &[][..],
+            Value::Array(items) => items,
+            _ => return self.outcomes.extend(ops.map(|op| (op, unreadable()))),
         };
         let mut items = items.iter().filter_map(Value::as_sequence).peekable();
         for (number, op) in (1..).zip(ops) {
             let outcome = match items.next_if(|item| item.first() == Some(&Value::Int(number))) {
                 None if matches!(op.verb, Verb::Leave { .. } | Verb::Force) => Some(Outcome::Done),
-                // A holder has its fence already.
                 None if matches!(op.verb, Verb::Renew(ask) if ask.place == 0) => {
-                    Some(Outcome::Granted { fence: 0 })
+                    Some(granted.clone())
                 }
                 Some([_, Value::BulkString(outcome), Value::BulkString(text)])
                     if outcome == b"error" =>
