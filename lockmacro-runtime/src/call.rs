@@ -99,7 +99,7 @@ impl Call {
                 } else {
                     table.parents(id)
                 };
-                Ok((id, parents, table.poll_start(id), now))
+                Ok((id, parents, table.try_start(id), now))
             })
             .map_err(refuse)?;
         let mut call = Box::new(Call {
@@ -121,16 +121,17 @@ impl Call {
     }
 
     fn poll_start(&mut self, context: &mut Context) -> Started {
-        let (started, now) = self.ask(context, Table::poll_start);
+        let (started, now) = match self.lease.signal.result() {
+            Some(_) => (false, self.engine().now()),
+            None => self.ask(context, Table::try_start),
+        };
         self.note_start(started, now, context)
     }
 
-    fn note_start(
-        &mut self,
-        started: Option<Result<(), LockError>>,
-        now: Time,
-        context: &mut Context,
-    ) -> Started {
+    fn note_start(&mut self, has_started: bool, now: Time, context: &mut Context) -> Started {
+        let started = has_started
+            .then_some(Ok(()))
+            .or_else(|| self.lease.signal.result());
         match &started {
             Some(Ok(())) => self.meter.started(&self.key, now),
             Some(Err(error)) => self.note_end(Some(error), now),
@@ -144,17 +145,15 @@ impl Call {
 
     /// Releases the lock, and is ready when that is done. An error says that the lease was lost.
     pub fn poll_release(&mut self, context: &mut Context) -> Poll<Result<(), LockError>> {
-        let is_first = std::mem::replace(&mut self.stage, Stage::Finished) == Stage::Open;
-        let (ended, now) = self.ask(context, |table, id| {
-            if is_first {
-                table.finish(id);
-            }
-            table.poll_end(id)
-        });
-        let Some(result) = ended else {
+        if std::mem::replace(&mut self.stage, Stage::Finished) == Stage::Open {
+            self.ask(context, Table::finish);
+        } else if self.lease.signal.result().is_none() {
+            self.lease.signal.waker.register(context.waker());
+        }
+        let Some(result) = self.lease.signal.result() else {
             return Poll::Pending;
         };
-        self.note_end(result.as_ref().err(), now);
+        self.note_end(result.as_ref().err(), self.engine().now());
         Poll::Ready(if self.finishes_on_loss {
             Ok(())
         } else {

@@ -32,6 +32,8 @@ pub struct Engine {
     alarm: Notify,
 }
 
+/// On cache lines of its own, apart from what callers only read.
+#[repr(align(64))]
 struct State {
     table: Table,
     /// When the timekeeper next looks. A call whose timers are later, as most are, does not wake it.

@@ -230,7 +230,7 @@ fn probe_key() -> String {
 
 async fn send(engine: &Arc<Engine>, key: &Key, verb: Verb) -> Result<Outcome, Failure> {
     let (mut op, (reply_to, reply)) = (
-        Op::new(key.clone(), 0, Token::default(), verb),
+        Op::new(key.clone(), 0, Token::NOBODY, verb),
         oneshot::channel(),
     );
     op.reply_to = Some(reply_to);

@@ -7,6 +7,7 @@ on_every_server!(
     a_lone_holder_is_one_entry_that_ends_with_its_key,
     holders_and_waiters_are_listed_in_order_with_their_expiries,
     a_key_kept_for_its_minimum_is_marked,
+    waiters_that_come_and_go_do_not_prolong_a_dead_holder,
     entries_of_another_release_are_obeyed_and_kept,
     an_admitted_waiter_is_told_on_its_channel,
     a_later_version_is_a_foreign_lock,
@@ -89,7 +90,23 @@ async fn a_key_kept_for_its_minimum_is_marked(store: &Store) {
     touch(Lock::new("door").min_hold(HOUR)).await.unwrap();
 
     assert_eq!(states(store), ["w,k"]);
-    assert_in_an_hour(entries(store)[0].2);
+    assert_eq!(entries(store)[0].2, 0);
+    assert_in_an_hour(store.query("PEXPIRETIME", "door", &[]));
+    store.query::<()>("DEL", "door", &[]);
+}
+
+/// Each visit turns the key's expiry into the entry's and back, which must not round up.
+async fn waiters_that_come_and_go_do_not_prolong_a_dead_holder(store: &Store) {
+    const VISITS: u64 = 50;
+    plant(store, "lockmacro/1 web-1:41:ab:7.0,w,h,0");
+    let expiry = || store.query::<u64>("PEXPIRETIME", "door", &[]);
+    let before = expiry();
+
+    for _ in 0..VISITS {
+        refused(Busy, Lock::new("door").wait(millis(1))).await;
+    }
+
+    assert!(expiry() - before < VISITS, "{} ms", expiry() - before);
     store.query::<()>("DEL", "door", &[]);
 }
 

@@ -9,9 +9,10 @@
 --
 -- A request is "verb lease place value", with times in milliseconds, and the value that the key
 -- has if its sender alone holds it. That value by itself is a plain leave. The reply lists
--- (i, outcome, detail), except for a leave, a force, or the renewal of a lone holder, that went well.
--- In place of an empty list it is 0, which costs the server less.
+-- (i, outcome, detail), except for a leave, keep or force that went well, or a lone holder's
+-- renewal. In place of an empty list it is 0, which costs the server less.
 
+-- A lone holder, the usual case, needs no parsing.
 local values, released, rest = redis.call('MGET', unpack(KEYS)), 0
 for i = 1, #KEYS do
   if values[i] == ARGV[i] then
@@ -19,8 +20,12 @@ for i = 1, #KEYS do
     released = released + 1
     values[released] = KEYS[i]
   else
-    local lease, value = string.match(ARGV[i], '^renew (%d+) 0 (.*)')
-    if value ~= values[i] or redis.pcall('PEXPIRE', KEYS[i], lease, 'GT') ~= 1 then
+    local verb, lease, value = string.match(ARGV[i], '^(%a+) (%d+) 0 (.*)')
+    local is_done = value == values[i] and (
+      verb == 'renew' and redis.pcall('PEXPIRE', KEYS[i], lease, 'GT') == 1
+      or verb == 'keep' and redis.pcall('SET', KEYS[i], string.sub(value, 1, -4) .. 'k,0', 'PX', lease).ok
+    )
+    if not is_done then
       rest = rest or {}
       rest[#rest + 1] = i
     end
@@ -30,42 +35,46 @@ if released > 0 then redis.call('DEL', unpack(values, 1, released)) end
 if not rest then return 0 end
 
 local FORMAT = 'lockmacro/1'
-local ENTRY = ' ([^ ,]+),(%w+),(%a),(%d+)'
 
 -- Lua's own conversion keeps only 14 digits.
 local function digits(number) return string.format('%.0f', number) end
 
-local function microseconds()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
+local function token_of(entry) return string.match(entry.text, '[^ ,]+') end
+
+-- An entry keeps its text, so that those that do not change cost little.
+local function update(entry, standing, expiry)
+  entry.text = ' ' .. token_of(entry) .. ',' .. entry.mode .. ',' .. standing .. ',' .. digits(expiry)
+  entry.standing, entry.expiry = standing, expiry
 end
 
--- Returns the live entries, and the time. The clock is read last, so no expiry comes out short.
-local function read(key, value)
-  local left = value and string.sub(value, -2) == ',0' and redis.call('PTTL', key)
-  local clock, list = microseconds(), {}
-  local now = math.floor(clock / 1000)
-  for token, mode, standing, written in string.gmatch(value or '', ENTRY) do
-    local expiry = left and now + left + 1 or tonumber(written)
-    if expiry > now then
-      list[#list + 1] = {
-        token = token, mode = mode, standing = standing, expiry = expiry, written = not left and written,
-      }
+-- Returns the live entries, the place of `token` among them, and the time in two units.
+local function read(key, value, token)
+  local left = string.sub(value, -2) == ',0' and redis.call('PTTL', key)
+  -- Read last, so that no expiry comes out short.
+  local time = redis.call('TIME')
+  local clock = time[1] * 1000000 + time[2]
+  local list, now, own = {}, math.floor(clock / 1000)
+  local own_at = string.find(value, ' ' .. token .. ',', 1, true)
+  for at, text, mode, standing, written in string.gmatch(value, '()( [^,]+,(%w+),(%a),(%d+))') do
+    local entry = { text = text, mode = mode, standing = standing, expiry = written + 0 }
+    if left then update(entry, standing, now + left) end
+    if entry.expiry > now then
+      list[#list + 1] = entry
+      if at == own_at then own = #list end
     end
   end
-  return list, now, clock
+  return list, own, now, clock
 end
 
 local function write(key, old, list, must_write)
   if not list[1] then return old and redis.call('DEL', key) end
   local parts, last = { FORMAT }, 0
-  local is_alone = not list[2] and list[1].standing == 'h'
-  for i, entry in ipairs(list) do
-    local expiry = is_alone and '0' or entry.written or digits(entry.expiry)
-    parts[i + 1] = entry.token .. ',' .. entry.mode .. ',' .. entry.standing .. ',' .. expiry
-    if entry.expiry > last then last = entry.expiry end
+  for i = 1, #list do
+    parts[i + 1] = list[i].text
+    if list[i].expiry > last then last = list[i].expiry end
   end
-  local new, expiry = table.concat(parts, ' '), digits(last)
+  if not list[2] and list[1].standing == 'h' then parts[2] = string.match(parts[2], '.*,') .. '0' end
+  local new, expiry = table.concat(parts), digits(last)
   if not old then return redis.call('SET', key, new, 'NX', 'PXAT', expiry) end
   -- A server that is out of memory allows PEXPIREAT, and lets a script go on once it has written.
   if must_write or new ~= old then redis.call('PEXPIREAT', key, expiry) end
@@ -75,20 +84,18 @@ end
 -- How many entries at the head of the list hold the key: readers mix only with readers, and the
 -- smallest limit that anyone asked for counts.
 local function admitted(list)
-  local limit = math.huge
-  for i, entry in ipairs(list) do
-    local reads = entry.mode == 'r'
-    if not reads then limit = math.min(limit, tonumber(entry.mode) or 1) end
-    if i > limit or reads ~= (list[1].mode == 'r') then return i - 1 end
+  local limit, all_read = math.huge, list[1] and list[1].mode == 'r'
+  for i = 1, #list do
+    local reads = list[i].mode == 'r'
+    if not reads then limit = math.min(limit, tonumber(list[i].mode) or 1) end
+    if i > limit or reads ~= all_read then return i - 1 end
   end
   return #list
 end
 
-local function expire(entry, at) entry.expiry, entry.written = at, nil end
-
 local function apply(key, request)
   local verb, lease, place = string.match(request, '^(%a+) (%d+) (%d+)')
-  local token, mode = string.match(request, ENTRY)
+  local token, mode = string.match(request, '/1 ([^,]+),(%w+)')
   verb = verb or 'leave'
 
   local old = redis.call('GET', key)
@@ -98,61 +105,55 @@ local function apply(key, request)
     return verb == 'take' and 'busy' or verb == 'renew' and 'gone' or nil
   end
 
-  local list, now, clock = read(key, old)
-  local own, outcome, detail
-  for i, entry in ipairs(list) do
-    if entry.token == token then own = i break end
-  end
-
-  local news = {}
+  local list, own, now, clock = read(key, old or '', token)
+  local news, outcome, detail = {}
   if verb == 'inspect' then
     detail = { admitted(list), {} }
-    for i, entry in ipairs(list) do detail[2][i] = { entry.token, entry.mode, entry.expiry - now } end
+    for i, entry in ipairs(list) do detail[2][i] = { token_of(entry), entry.mode, entry.expiry - now } end
     return 'status', detail
   elseif verb == 'force' then
     if not list[1] then return 'gone' end
-    for i = 1, admitted(list) do news[i] = { table.remove(list, 1).token, 0 } end
+    for i = 1, admitted(list) do news[i] = { table.remove(list, 1), 0 } end
   elseif verb == 'take' then
     own = own or #list + 1
-    list[own] = list[own] or { token = token, mode = mode, standing = 'q', expiry = 0 }
+    list[own] = list[own] or { text = token, mode = mode, standing = 'q', expiry = 0 }
   elseif not own or verb == 'renew' and list[own].standing == 'k' then
     return verb == 'renew' and 'gone' or nil
   elseif verb == 'leave' then
     table.remove(list, own)
   elseif verb == 'keep' then
-    list[own].standing = 'k'
-    expire(list[own], now + lease + 1)
+    update(list[own], 'k', now + lease)
     -- Nobody will be there to admit the next in line, who must learn when to come back.
     local first = list[admitted(list) + 1]
-    news[1] = first and { first.token, 0 }
+    news[1] = first and { first, 0 }
   end
 
   local holders = admitted(list)
   if verb == 'take' or verb == 'renew' then
     local entry = list[own]
     if own <= holders then
-      outcome, detail, entry.standing = 'granted', clock, 'h'
-      expire(entry, math.max(entry.expiry, now + lease))
+      outcome, detail = 'granted', clock
+      update(entry, 'h', math.max(entry.expiry, now + lease))
     elseif place == '0' then
       outcome = 'busy'
       table.remove(list, own)
     else
       outcome, detail = 'queued', math.huge
-      expire(entry, math.max(entry.expiry, now + place))
+      update(entry, 'q', math.max(entry.expiry, now + place))
       for i = 1, own - 1 do detail = math.min(detail, list[i].expiry - now) end
     end
   end
   for i = 1, holders do
     if list[i].standing == 'q' then
-      list[i].standing = 'h'
-      news[#news + 1] = { list[i].token, clock }
+      update(list[i], 'h', list[i].expiry)
+      news[#news + 1] = { list[i], clock }
     end
   end
 
   -- WAIT covers only real writes, so a grant always makes one.
   write(key, old, list, outcome == 'granted' or verb == 'keep')
   for _, item in ipairs(news) do
-    local locker, claim = string.match(item[1], '^(.*):(.*)$')
+    local locker, claim = string.match(token_of(item[1]), '^(.*):(.*)$')
     -- Channels may be denied. Waiters then find out by asking.
     if locker then redis.pcall('PUBLISH', 'lockmacro:' .. locker, claim .. ' ' .. digits(item[2])) end
   end

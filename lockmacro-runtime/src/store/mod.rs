@@ -8,6 +8,7 @@ pub mod memory;
 pub mod redis;
 
 use std::borrow::Cow;
+use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
@@ -17,6 +18,7 @@ use crate::clock::Time;
 use crate::{LockError, LockErrorKind, LockStatus, Mode};
 
 pub type Key = Arc<str>;
+pub type Serial = NonZeroU64;
 pub type Ops = SmallVec<[Op; 1]>;
 pub type Answers = SmallVec<[(Token, Outcome); 1]>;
 
@@ -32,10 +34,18 @@ static HOST: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// Names one claim of one locker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
     pub slot: usize,
-    pub serial: u64,
+    pub serial: Serial,
+}
+
+impl Token {
+    /// For an op that is about no claim.
+    pub const NOBODY: Token = Token {
+        slot: 0,
+        serial: Serial::MAX,
+    };
 }
 
 pub struct Op {

@@ -12,6 +12,7 @@ use super::call::{Call, CallId, Phase, Place, Request, Signal, Want};
 use super::{Agenda, Item, Table};
 use crate::LockErrorKind::{Busy, Invalid, Lost, Unavailable};
 use crate::clock::{MILLI, NEVER, Time};
+use crate::store::Key;
 use crate::{LockError, Mode};
 
 /// How often a waiter is woken to show that it is still polled. One that misses a roll call steps
@@ -48,6 +49,13 @@ impl Table {
         reenters: bool,
         signal: Arc<Signal>,
     ) -> Result<CallId, LockError> {
+        // A crowd that does not wait is turned away here, before anything is set up for it.
+        if let ([key], 0, []) = (&request.keys[..], request.wait, enclosing)
+            && !self.closed
+            && self.is_full(key, request.terms.mode)
+        {
+            return Err(busy(key.clone()));
+        }
         let mut wants = smallvec::SmallVec::<[Want; 1]>::with_capacity(request.keys.len());
         for key in &request.keys {
             let holds_key = |id: &CallId| self.call(*id).and_then(|c| c.position(key)).is_some();
@@ -101,9 +109,10 @@ impl Table {
         parents
     }
 
-    /// Starts the body if every key is held. An error also removes the call.
-    pub fn poll_start(&mut self, id: CallId) -> Option<Result<(), LockError>> {
-        if let Phase::Acquiring(state) = &mut self.calls[id.index].phase
+    /// Starts the body if every key is held. A refusal comes through the call's [`Signal`].
+    pub fn try_start(&mut self, id: CallId) -> bool {
+        if self.call(id).is_some()
+            && let Phase::Acquiring(state) = &mut self.calls[id.index].phase
             && std::mem::replace(&mut state.attention, Attention::Polled) == Attention::Dormant
         {
             // The store is not to blame for the time that the caller was away.
@@ -112,12 +121,12 @@ impl Table {
             self.mark(Item::Call(id.index));
         }
         self.settle();
-        if !matches!(self.calls[id.index].phase, Phase::Acquiring(_)) {
-            return self.poll_end(id);
+        let is_acquiring = |call: &Call| matches!(call.phase, Phase::Acquiring(_));
+        let is_ready = self.call(id).is_some_and(is_acquiring) && self.is_ready(id.index);
+        if is_ready {
+            self.start(id.index);
         }
-        self.is_ready(id.index)
-            .then(|| self.start(id.index))
-            .map(Ok)
+        is_ready
     }
 
     pub(super) fn review_acquiring(&mut self, index: usize) -> Time {
@@ -271,10 +280,7 @@ impl Table {
             self.enqueue(index, position, true);
         } else {
             let key = self.calls[index].wants[position].key.clone();
-            self.fail(
-                index,
-                LockError::new(Busy, key, "another call holds it or is queued for it"),
-            );
+            self.fail(index, busy(key));
         }
     }
 
@@ -283,7 +289,7 @@ impl Table {
             .acquiring(index)
             .give_up_at
             .min(self.now + self.timeout);
-        self.end(index, Err(error), until);
+        self.end(index, Some(Box::new(error)), until);
     }
 
     fn no_answer(&self, index: usize) -> LockError {
@@ -302,6 +308,10 @@ impl Table {
             }
         }
     }
+}
+
+fn busy(key: Key) -> LockError {
+    LockError::new(Busy, key, "another call holds it or is queued for it")
 }
 
 /// A nested call can rest on the enclosing lease only if that keeps out everyone it must.

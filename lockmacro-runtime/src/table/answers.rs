@@ -54,7 +54,7 @@ impl Table {
             } = verb
                 && claim.keep_until <= self.graces_end
             {
-                self.graces_end = self.graces_end.max(now + keep + 2 * MILLI);
+                self.graces_end = self.graces_end.max(now + keep + 3 * MILLI);
             }
             let releaser = claim.releaser.take();
             if !claim.left(now) {

@@ -1,7 +1,7 @@
 //! A call's state, and the steps that all of its phases share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::task::AtomicWaker;
 use smallvec::SmallVec;
@@ -10,14 +10,14 @@ use super::acquire::Acquiring;
 use super::claim::{Claim, State};
 use super::{Agenda, Item, Table};
 use crate::clock::{NEVER, Time};
-use crate::store::{Key, Token};
+use crate::store::{Key, Serial, Token};
 use crate::{LockError, Mode};
 
 /// Names one call for good: the index alone is reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallId {
     pub(super) index: usize,
-    pub(super) serial: u64,
+    pub(super) serial: Serial,
 }
 
 /// What a call asks of its leases. A claim serves only calls with its own terms.
@@ -52,11 +52,13 @@ pub struct Signal {
     /// The body may run while the time is before this. Zero outside the body.
     deadline: AtomicU64,
     pub fence: AtomicI64,
+    /// Set once the call has left the table.
+    ending: OnceLock<Option<Box<LockError>>>,
     pub waker: AtomicWaker,
 }
 
 pub(super) struct Call {
-    pub serial: u64,
+    pub serial: Serial,
     pub terms: Terms,
     pub is_fenced: bool,
     pub wants: SmallVec<[Want; 1]>,
@@ -77,11 +79,11 @@ pub(super) enum Phase {
     },
     /// Keeps its place until `evict_at`, so that the body can stop before the next one starts.
     Lost {
-        error: LockError,
+        error: Box<LockError>,
         evict_at: Time,
     },
     Ending {
-        result: Result<(), LockError>,
+        error: Option<Box<LockError>>,
         until: Time,
     },
 }
@@ -121,7 +123,7 @@ impl Table {
             }
             Phase::Ending { until, .. } if call.pending > 0 && self.now < until => until,
             Phase::Ending { .. } => {
-                self.wake(index);
+                self.remove(index);
                 NEVER
             }
         }
@@ -190,10 +192,10 @@ impl Table {
         }
     }
 
-    /// Lets go of everything. The caller gets `result` once that is confirmed, or at `until`.
-    pub(super) fn end(&mut self, index: usize, result: Result<(), LockError>, until: Time) {
+    /// Lets go of everything. The caller gets its result once that is confirmed, or at `until`.
+    pub(super) fn end(&mut self, index: usize, error: Option<Box<LockError>>, until: Time) {
         let call = &mut self.calls[index];
-        call.phase = Phase::Ending { result, until };
+        call.phase = Phase::Ending { error, until };
         call.signal.end();
         self.withdraw(index, 0);
         self.mark_nested(index);
@@ -208,36 +210,31 @@ impl Table {
         }
     }
 
-    /// The result of a call that has ended, which also removes it.
-    pub fn poll_end(&mut self, id: CallId) -> Option<Result<(), LockError>> {
-        self.settle();
-        let call = &self.calls[id.index];
-        match call.phase {
-            Phase::Ending { until, .. } if call.pending == 0 || until <= self.now => {
-                Some(self.remove(id))
-            }
-            _ => None,
-        }
-    }
-
-    /// Only for a call that is ending.
-    pub(super) fn remove(&mut self, id: CallId) -> Result<(), LockError> {
-        let call = self.calls.remove(id.index);
-        self.unschedule(Item::Call(id.index), call.agenda.timer);
+    /// Removes a call that is ending, and posts its result.
+    pub(super) fn remove(&mut self, index: usize) {
+        let call = self.calls.remove(index);
+        self.timers.cancel(Item::Call(index), &call.agenda);
         for parent in call.wants.iter().filter_map(|want| want.parent) {
             if self.call(parent).is_some() {
-                let nested = &mut self.calls[parent.index].nested;
-                nested.retain(|index| *index != id.index);
+                self.calls[parent.index]
+                    .nested
+                    .retain(|other| *other != index);
             }
         }
-        match call.phase {
-            Phase::Ending { result, .. } => result,
-            _ => unreachable!("a call is removed only after `end`"),
+        if let Phase::Ending { error, .. } = call.phase {
+            call.signal.ending.get_or_init(|| error);
         }
+        self.effects.wake.push(call.signal);
     }
 }
 
 impl Signal {
+    /// How the call ended, if it has.
+    pub fn result(&self) -> Option<Result<(), LockError>> {
+        let error = self.ending.get()?.as_deref();
+        Some(error.cloned().map_or(Ok(()), Err))
+    }
+
     pub fn deadline(&self) -> Time {
         self.deadline.load(Ordering::Acquire)
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::call::{CallId, Terms};
 use crate::Mode;
 use crate::clock::{MILLI, NEVER, SECOND, Time};
-use crate::store::{Ask, FENCES_PER_GRANT, Token, Verb};
+use crate::store::{Ask, FENCES_PER_GRANT, Serial, Token, Verb};
 
 /// How long a place in the store's queue lasts unless refreshed, and so how long dead waiters
 /// hold up the living.
@@ -109,7 +109,7 @@ impl Claim {
     }
 
     /// Whether a call with these terms, which joined the slot's queue at `arrived`, may hold it.
-    pub fn serves(&self, terms: &Terms, arrived: u64, now: Time) -> bool {
+    pub fn serves(&self, terms: &Terms, arrived: Serial, now: Time) -> bool {
         if self.state != State::Held || self.terms != *terms {
             return false;
         }

@@ -60,7 +60,10 @@ impl Table {
                     self.effects.incidents.push(Incident::Lost { error, held });
                 }
                 let evict_at = self.now + TIME_TO_STOP;
-                call.phase = Phase::Lost { error, evict_at };
+                call.phase = Phase::Lost {
+                    error: Box::new(error),
+                    evict_at,
+                };
                 call.signal.end();
                 self.wake(index);
                 self.mark_nested(index);
@@ -104,14 +107,14 @@ impl Table {
         self.mark(Item::Call(index));
     }
 
-    /// The body is over. [`Table::poll_end`] then tells whether it ended inside its lease.
+    /// The body is over. The call's signal then tells whether it ended inside its lease.
     pub fn finish(&mut self, id: CallId) {
-        let result = match &self.calls[id.index].phase {
-            Phase::Lost { error, .. } => Err(error.clone()),
-            Phase::Ending { .. } => return,
-            Phase::Acquiring(_) | Phase::Running { .. } => Ok(()),
+        let error = match self.call(id).map(|call| &call.phase) {
+            Some(Phase::Lost { error, .. }) => Some(error.clone()),
+            Some(Phase::Acquiring(_) | Phase::Running { .. }) => None,
+            Some(Phase::Ending { .. }) | None => return,
         };
-        self.end(id.index, result, self.now + self.timeout);
+        self.end(id.index, error, self.now + self.timeout);
     }
 
     /// The caller is gone. If its body was running, its keys stay locked for `grace`.
@@ -126,6 +129,8 @@ impl Table {
             }
         }
         self.finish(id);
-        let _nobody_listens = self.remove(id);
+        if self.call(id).is_some() {
+            self.remove(id.index);
+        }
     }
 }

@@ -9,6 +9,7 @@
 //! Every input follows a [`Table::catch_up`], so no state is ever seen past its deadline.
 
 mod acquire;
+mod agenda;
 mod answers;
 mod call;
 mod claim;
@@ -20,7 +21,7 @@ mod shutdown;
 mod simulation;
 mod slot;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::hash::RandomState;
 use std::sync::Arc;
 
@@ -29,12 +30,13 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
+use self::agenda::{Agenda, Item, Timers};
 use self::call::Call;
 pub use self::call::{CallId, Request, Signal, Terms};
 use self::slot::Slot;
-use crate::clock::{NEVER, Time};
+use crate::clock::Time;
 use crate::observe::Incident;
-use crate::store::Ops;
+use crate::store::{Ops, Serial};
 
 /// Tables that grew past this many places give their memory back once they are empty.
 const KEPT_CAPACITY: usize = 1024;
@@ -49,7 +51,7 @@ pub struct Table {
     hasher: RandomState,
     /// Orders calls, arrivals at a slot and claims among each other.
     last_serial: u64,
-    timers: BTreeSet<(Time, Item)>,
+    timers: Timers,
     marked: VecDeque<Item>,
     closed: bool,
     /// When the last `cancel_grace` ends.
@@ -67,50 +69,12 @@ pub struct Effects {
     pub drained: Vec<(oneshot::Sender<bool>, bool)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Item {
-    Slot(usize),
-    Call(usize),
-    Drains,
-}
-
-/// When a call or slot is next reviewed. A timer may fire early, so it is only ever moved forward.
-struct Agenda {
-    timer: Time,
-    marked: bool,
-}
-
-impl Agenda {
-    const EMPTY: Agenda = Agenda {
-        timer: NEVER,
-        marked: false,
-    };
-}
-
 impl Table {
     pub fn new(timeout: Time) -> Table {
         Table {
             timeout,
             ..Table::default()
         }
-    }
-
-    pub fn catch_up(&mut self, now: Time) {
-        self.now = self.now.max(now);
-        while self.next_timer() <= self.now {
-            let Some((_, item)) = self.timers.pop_first() else {
-                break;
-            };
-            if let Some(agenda) = self.agenda(item) {
-                agenda.timer = NEVER;
-            }
-            self.mark(item);
-        }
-        self.settle();
-    }
-
-    pub fn next_timer(&self) -> Time {
-        self.timers.first().map_or(NEVER, |(at, _)| *at)
     }
 
     pub fn take_effects(&mut self) -> Option<Effects> {
@@ -137,55 +101,8 @@ impl Table {
         !self.slots.is_empty()
     }
 
-    fn settle(&mut self) {
-        while let Some(item) = self.marked.pop_front() {
-            let Some(agenda) = self.agenda(item) else {
-                continue;
-            };
-            agenda.marked = false;
-            let next = match item {
-                Item::Slot(index) => self.review_slot(index),
-                Item::Call(index) => self.review_call(index),
-                Item::Drains => NEVER,
-            };
-            self.schedule(item, next);
-        }
-    }
-
-    fn agenda(&mut self, item: Item) -> Option<&mut Agenda> {
-        match item {
-            Item::Slot(index) => Some(&mut self.slots.get_mut(index)?.agenda),
-            Item::Call(index) => Some(&mut self.calls.get_mut(index)?.agenda),
-            Item::Drains => None,
-        }
-    }
-
-    fn mark(&mut self, item: Item) {
-        if let Some(agenda) = self.agenda(item)
-            && !std::mem::replace(&mut agenda.marked, true)
-        {
-            self.marked.push_back(item);
-        }
-    }
-
-    fn schedule(&mut self, item: Item, at: Time) {
-        if let Some(agenda) = self.agenda(item)
-            && at < agenda.timer
-        {
-            let old = std::mem::replace(&mut agenda.timer, at);
-            self.unschedule(item, old);
-            self.timers.insert((at, item));
-        }
-    }
-
-    fn unschedule(&mut self, item: Item, timer: Time) {
-        if timer != NEVER {
-            self.timers.remove(&(timer, item));
-        }
-    }
-
-    fn serial(&mut self) -> u64 {
+    fn serial(&mut self) -> Serial {
         self.last_serial += 1;
-        self.last_serial
+        Serial::MIN.saturating_add(self.last_serial)
     }
 }

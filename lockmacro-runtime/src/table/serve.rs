@@ -7,12 +7,12 @@ use super::claim::{Claim, State};
 use super::slot::Waiter;
 use super::{Item, Table};
 use crate::Mode;
-use crate::store::Token;
+use crate::store::{Serial, Token};
 
 /// The store's refusal of a take. It holds for every like-minded call that was waiting by then.
 #[derive(Clone, Copy)]
 pub(super) struct Verdict {
-    pub serial: u64,
+    pub serial: Serial,
     /// `None` where a foreign client holds the key, and so keeps everyone out.
     pub mode: Option<Mode>,
 }

@@ -36,7 +36,7 @@ impl Table {
         }
         if let Some(until) = self.drains.iter().map(|(until, _)| *until).min() {
             self.check_drains_at = until.min(self.now + CHECK_INTERVAL);
-            self.timers.insert((self.check_drains_at, Item::Drains));
+            self.timers.file(self.check_drains_at, Item::Drains);
         }
     }
 }

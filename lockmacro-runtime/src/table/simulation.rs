@@ -316,8 +316,13 @@ impl Simulation {
             ..
         } = self.callers[number];
         let answer = match stage {
-            Stage::Acquiring => self.input(process, |table| table.poll_start(id)),
-            Stage::Releasing => self.input(process, |table| table.poll_end(id)),
+            Stage::Acquiring => {
+                let has_started = self.input(process, |table| table.try_start(id));
+                has_started
+                    .then_some(Ok(()))
+                    .or(self.callers[number].signal.result())
+            }
+            Stage::Releasing => self.callers[number].signal.result(),
             Stage::Running | Stage::Gone => None,
         };
         let Some(result) = answer else { return };
@@ -410,7 +415,7 @@ impl Simulation {
     }
 
     fn is_stored(&mut self, key: &str) -> bool {
-        let force = Op::new(key.into(), 0, Token::default(), Verb::Force);
+        let force = Op::new(key.into(), 0, Token::NOBODY, Verb::Force);
         // Long enough for every `min_hold`, and for a take that landed after its last leave.
         let later = self.now + 3 * SECOND;
         !matches!(

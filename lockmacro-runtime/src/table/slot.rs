@@ -10,9 +10,10 @@ use super::call::{CallId, Place};
 use super::claim::{Claim, State};
 use super::serve::Verdict;
 use super::{Agenda, Item, Table};
+use crate::Mode;
 use crate::clock::{NEVER, Time};
 use crate::mode::Company;
-use crate::store::{Key, Op, Token, Verb};
+use crate::store::{Key, Op, Serial, Token, Verb};
 
 pub(super) struct Slot {
     pub key: Key,
@@ -37,13 +38,13 @@ pub(super) struct Waiter {
     pub call: CallId,
     /// Which of the call's wants this is.
     pub position: usize,
-    pub arrived: u64,
+    pub arrived: Serial,
     /// One that is not patient waits only to learn whether the key is free.
     pub patient: bool,
 }
 
 impl Slot {
-    fn find_waiter(&self, serial: u64) -> Result<usize, usize> {
+    fn find_waiter(&self, serial: Serial) -> Result<usize, usize> {
         self.waiters
             .binary_search_by_key(&serial, |waiter| waiter.call.serial)
     }
@@ -54,7 +55,7 @@ impl Slot {
     }
 
     /// Removes a waiter, and returns a claim if that leaves it with nobody to serve.
-    pub fn dequeue(&mut self, serial: u64) -> Option<&mut Claim> {
+    pub fn dequeue(&mut self, serial: Serial) -> Option<&mut Claim> {
         let waiter = self.waiters.remove(self.find_waiter(serial).ok()?)?;
         self.impatient -= usize::from(!waiter.patient);
         let claims = self.waiters.is_empty().then_some(&mut self.claims)?;
@@ -73,7 +74,7 @@ impl Slot {
         claim.holders.is_empty().then_some(claim)
     }
 
-    pub fn stop_waiting(&mut self, serial: u64) {
+    pub fn stop_waiting(&mut self, serial: Serial) {
         if let Ok(position) = self.find_waiter(serial) {
             let was_patient = std::mem::take(&mut self.waiters[position].patient);
             self.impatient += usize::from(was_patient);
@@ -103,7 +104,21 @@ impl Slot {
     }
 }
 
+fn hash(hasher: &impl BuildHasher, key: &str, parent: Option<CallId>) -> u64 {
+    hasher.hash_one(key) ^ parent.map_or(0, |id| hasher.hash_one(id.serial))
+}
+
 impl Table {
+    /// Whether this process's own holders keep `mode` out of `key`.
+    pub(super) fn is_full(&self, key: &str, mode: Mode) -> bool {
+        let is_same =
+            |slot: &usize| *self.slots[*slot].key == *key && self.slots[*slot].parent.is_none();
+        let slot = self
+            .slots_by_key
+            .find(hash(&self.hasher, key, None), is_same);
+        slot.is_some_and(|slot| !self.slots[*slot].company().admits(mode))
+    }
+
     pub(super) fn claim(&mut self, token: Token) -> Option<&mut Claim> {
         let slot = self.slots.get_mut(token.slot)?;
         let position = slot.find_claim(token)?;
@@ -114,9 +129,7 @@ impl Table {
         let arrived = self.serial();
         let call = &mut self.calls[index];
         let (want, serial) = (&mut call.wants[position], call.serial);
-        let hash = self
-            .hasher
-            .hash_one((&want.key, want.parent.map(|id| id.serial)));
+        let hash = hash(&self.hasher, &want.key, want.parent);
         let is_same = |slot: &Slot| slot.key == want.key && slot.parent == want.parent;
         let entry = self.slots_by_key.entry(
             hash,
@@ -173,7 +186,7 @@ impl Table {
         let slot = &self.slots[index];
         if slot.waiters.is_empty() && slot.claims.is_empty() {
             let slot = self.slots.remove(index);
-            self.unschedule(Item::Slot(index), slot.agenda.timer);
+            self.timers.cancel(Item::Slot(index), &slot.agenda);
             if let Ok(entry) = self
                 .slots_by_key
                 .find_entry(slot.hash, |other| *other == index)

@@ -15,7 +15,7 @@ use crate::clock::{MILLI, Time, real_now};
 use crate::store::{Failure, Op, Outcome, Verb};
 
 /// The most ops in one batch.
-pub const CAPACITY: usize = 128;
+pub const CAPACITY: usize = 64;
 /// How often a waiter asks when it cannot be told.
 const POLL_WITHOUT_PUSH: Time = 20 * MILLI;
 

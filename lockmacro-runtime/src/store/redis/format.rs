@@ -27,7 +27,7 @@ impl Identity {
 
     fn write_token(&self, text: &mut String, token: Token) {
         let mut digits = itoa::Buffer::new();
-        text.extend([&self.0, ":", digits.format(token.serial), "."]);
+        text.extend([&self.0, ":", digits.format(token.serial.get()), "."]);
         text.push_str(digits.format(token.slot));
     }
 
@@ -43,7 +43,8 @@ impl Identity {
     pub fn write_request(&self, text: &mut String, op: &Op) {
         let (verb, mode, lease, place) = match op.verb {
             Verb::Leave { mode, keep: 0 } => return self.write_lone_value(text, op.token, mode),
-            Verb::Leave { mode, keep } => ("keep ", mode, keep, 0),
+            // The server's clock rounds down.
+            Verb::Leave { mode, keep } => ("keep ", mode, keep + MILLI, 0),
             Verb::Take(ask) => ("take ", ask.mode, ask.lease, ask.place),
             Verb::Renew(ask) => ("renew ", ask.mode, ask.lease, ask.place),
             Verb::Inspect => ("inspect ", Mode::Write, 0, 0),
@@ -116,8 +117,7 @@ fn read_status(detail: &Value) -> Option<LockStatus> {
                 "r" => Mode::Read,
                 mode => mode.parse().map_or(Mode::Write, Mode::Permits),
             },
-            // The script rounds up.
-            time_left: Duration::from_millis(left.saturating_sub(1)),
+            time_left: Duration::from_millis(left),
         })
     };
     let mut holders: Vec<Holder> = entries.into_iter().map(describe).collect::<Option<_>>()?;

@@ -4,7 +4,7 @@
 //! its own, so that its calls cross no threads. Renewals never use one.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub struct Node {
     pipes: Mutex<Pipes>,
     /// While false, no task of this node wakes up.
     is_active: Sender<bool>,
+    /// Its opposite, which callers on many threads can read for free.
+    is_asleep: AtomicBool,
     outage: Mutex<Option<Outage>>,
     _tasks: JoinSet<()>,
 }
@@ -75,6 +77,7 @@ impl Node {
                 blocking: BlockingLane::default(),
                 pipes: Mutex::default(),
                 is_active,
+                is_asleep: AtomicBool::new(true),
                 outage: Mutex::default(),
                 _tasks: tasks,
             }
@@ -97,7 +100,7 @@ impl Node {
             self.keepers_pipe().offer(&mut ops, redis, self);
         }
         // After queueing, because the supervisor looks for work after it has cleared the flag.
-        if !*self.is_active.borrow() {
+        if self.is_asleep.load(Ordering::SeqCst) && self.is_asleep.swap(false, Ordering::SeqCst) {
             self.is_active.send_replace(true);
         }
     }
@@ -229,6 +232,7 @@ async fn supervise(node: Weak<Node>, mut is_active: Receiver<bool>) {
         let is_needed = || redis.has_keys() || node.has_work();
         if !is_needed() {
             node.is_active.send_replace(false);
+            node.is_asleep.store(true, Ordering::SeqCst);
             if is_needed() {
                 node.is_active.send_replace(true);
             }

@@ -44,6 +44,7 @@ struct State {
     /// Whether the last batch had the company of other callers' ops, so that the next one may too.
     is_crowded: bool,
     offers_queued: usize,
+    has_yielded: bool,
     closed_at: Option<Time>,
     /// Counted in ticks, so that a pause of this process is not held against the server.
     silent_for: Time,
@@ -194,6 +195,13 @@ impl Pipe {
         loop {
             let mut state = self.state.lock();
             state.waker = None;
+            // tokio runs a task that was just woken next, so without this each batch would be one op.
+            let is_filling = state.is_crowded && (1..batch::CAPACITY).contains(&state.queue.len());
+            if is_filling && !std::mem::replace(&mut state.has_yielded, true) {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            state.has_yielded = false;
             let Some(answered) = state.advance(context, &redis, &node) else {
                 state.waker = Some(context.waker().clone());
                 return Poll::Pending;
