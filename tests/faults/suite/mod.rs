@@ -88,21 +88,26 @@ fn a_cluster_keeps_its_promises() {
 
 #[test]
 fn a_naive_lock_is_caught() {
-    let plan = Plan {
-        faults: 12,
-        pause: millis(1),
-        naive: true,
-        ..Plan::short()
-    };
-    let stage = Stage::one_server();
     // The naive client does not reconnect, so its connections are left alone.
     let faults = [Fault::Silence, Fault::FreezeServer];
-    let report = run(&stage, &faults, &plan);
-    for rule in [Rule::Exclusion, Rule::RisingFence, Rule::NoLostUpdate] {
-        let caught = report.violations.iter().any(|found| found.rule == rule);
-        assert!(caught, "{rule:?} was not broken: {report}");
+    let mut unbroken = vec![Rule::Exclusion, Rule::RisingFence, Rule::NoLostUpdate];
+    // Whether an overlap also loses an update depends on how the processes interleave.
+    for seed in 1..=10 {
+        let plan = Plan {
+            seed,
+            faults: 12,
+            pause: millis(1),
+            naive: true,
+            ..Plan::short()
+        };
+        let report = run(&Stage::one_server(), &faults, &plan);
+        unbroken.retain(|rule| report.violations.iter().all(|found| found.rule != *rule));
+        report.discard_journals();
+        if unbroken.is_empty() {
+            return;
+        }
     }
-    report.discard_journals();
+    panic!("the checker never found {unbroken:?} broken");
 }
 
 #[test]
