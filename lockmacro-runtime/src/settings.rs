@@ -3,7 +3,6 @@
 use redis::Client;
 
 use crate::clock::{MILLI, Time};
-use crate::store::Key;
 
 pub struct Settings {
     pub prefix: String,
@@ -30,8 +29,10 @@ impl Settings {
         text.extend([&self.prefix, key, &self.suffix]);
     }
 
-    pub fn full_name(&self, key: Key) -> Key {
-        [&self.prefix, &*key, &self.suffix].concat().into()
+    pub fn full_name(&self, key: &str) -> String {
+        let mut name = String::with_capacity(64);
+        self.write_name(&mut name, key);
+        name
     }
 
     /// Leaves time for a second attempt on a new connection.

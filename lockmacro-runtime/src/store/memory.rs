@@ -59,13 +59,10 @@ impl Memory {
                 let message = "the memory store is simulating an outage";
                 Outcome::Failed(Failure::refusal(LockErrorKind::Unavailable, message))
             } else {
-                op.key = self.settings.full_name(op.key);
+                op.key = self.settings.full_name(&op.key).into();
                 world.apply(&self.owner, &op, now, &mut pushes)
             };
-            match op.reply_to {
-                Some(operator) => drop(operator.send(outcome)),
-                None => answers.push((op.token, outcome)),
-            }
+            op.conclude(outcome, &mut answers);
         }
         drop(world);
         engine.answer(answers, super::Via::Keeper);

@@ -70,6 +70,14 @@ impl Op {
             detour: redis::Detour::default(),
         }
     }
+
+    /// Sends the outcome to the operator who asked, or else adds it to the table's answers.
+    fn conclude(self, outcome: Outcome, answers: &mut Answers) {
+        match self.reply_to {
+            Some(operator) => drop(operator.send(outcome)),
+            None => answers.push((self.token, outcome)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::call::{Call, CallId, Phase, Place, Request, Signal, Want};
+use super::call::{Call, CallId, PARENT_ENDED, Phase, Place, Request, Signal, Want};
 use super::{Agenda, Item, Table};
 use crate::LockErrorKind::{Busy, Invalid, Lost, Unavailable};
 use crate::clock::{MILLI, NEVER, Time};
@@ -191,8 +191,7 @@ impl Table {
         }
         let is_orphan = |want: &&Want| want.parent.is_some_and(|id| self.running(id).is_none());
         let orphan = wants.iter().find(is_orphan)?;
-        let message = "the lease of the enclosing call has ended";
-        Some(LockError::new(Lost, orphan.key.clone(), message))
+        Some(LockError::new(Lost, orphan.key.clone(), PARENT_ENDED))
     }
 
     fn ask_for_the_rest(&mut self, index: usize, patient: bool) {

@@ -13,6 +13,8 @@ use crate::clock::{NEVER, Time};
 use crate::store::{Key, Serial, Token};
 use crate::{LockError, Mode};
 
+pub(super) const PARENT_ENDED: &str = "the lease of the enclosing call has ended";
+
 /// Names one call for good: the index alone is reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallId {

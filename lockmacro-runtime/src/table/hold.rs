@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::call::{CallId, Phase, Place};
+use super::call::{CallId, PARENT_ENDED, Phase, Place};
 use super::{Item, Table};
 use crate::clock::{MILLI, NEVER, Time};
 use crate::observe::Incident;
@@ -25,11 +25,7 @@ impl Table {
             };
             let Some(until) = until else {
                 let key = self.calls[index].wants[position].key.clone();
-                self.lose(
-                    index,
-                    key,
-                    "the lease of the enclosing call has ended".into(),
-                );
+                self.lose(index, key, PARENT_ENDED.into());
                 return NEVER;
             };
             deadline = deadline.min(until);

@@ -133,9 +133,7 @@ impl Discovery {
     fn slot(&self, redis: &Redis, op: &Op) -> u16 {
         #[cfg(feature = "cluster")]
         if self.is_cluster() {
-            let mut name = String::with_capacity(64);
-            redis.settings.write_name(&mut name, &op.key);
-            return super::cluster::slot(&name);
+            return super::cluster::slot(&redis.settings.full_name(&op.key));
         }
         0
     }

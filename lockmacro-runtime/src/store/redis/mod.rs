@@ -73,10 +73,7 @@ impl Redis {
     fn deliver(&self, outcomes: impl IntoIterator<Item = (Op, Outcome)>, via: Via) {
         let mut answers = Answers::new();
         for (op, outcome) in outcomes {
-            match op.reply_to {
-                Some(operator) => drop(operator.send(outcome)),
-                None => answers.push((op.token, outcome)),
-            }
+            op.conclude(outcome, &mut answers);
         }
         if let Some(engine) = self.engine.upgrade().filter(|_| !answers.is_empty()) {
             engine.answer(answers, via);

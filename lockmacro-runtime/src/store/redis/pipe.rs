@@ -91,7 +91,7 @@ impl Pipe {
         if state.closed_at.is_some() || state.connection.is_none() && !state.session.is_keepers {
             return;
         }
-        let is_alone = !state.is_crowded && state.queue.is_empty() && state.in_flight.is_empty();
+        let is_alone = !state.is_crowded && !state.has_work();
         state.queue.extend(ops.drain(..));
         state.offers_queued += 1;
         let Some(waker) = state.waker.take() else {
@@ -121,14 +121,13 @@ impl Pipe {
     }
 
     pub fn has_work(&self) -> bool {
-        let state = self.state.lock();
-        !state.queue.is_empty() || !state.in_flight.is_empty()
+        self.state.lock().has_work()
     }
 
     /// Closes the pipe if it has owed an answer for too long.
     pub fn tick(&self, redis: &Redis) {
         let mut state = self.state.lock();
-        if state.queue.is_empty() && state.in_flight.is_empty() {
+        if !state.has_work() {
             state.silent_for = 0;
             return;
         }
@@ -221,6 +220,10 @@ impl Pipe {
 }
 
 impl State {
+    fn has_work(&self) -> bool {
+        !self.queue.is_empty() || !self.in_flight.is_empty()
+    }
+
     /// Sends what is queued, and finds a batch that has been answered.
     fn advance(&mut self, context: &mut Context, redis: &Redis, node: &Node) -> Option<usize> {
         let connection = self.connection.as_ref()?;
