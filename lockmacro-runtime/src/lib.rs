@@ -51,6 +51,7 @@ mod scope;
 mod clock;
 mod engine;
 mod keeper;
+mod key;
 mod settings;
 mod store;
 mod table;

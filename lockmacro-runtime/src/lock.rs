@@ -1,20 +1,17 @@
-use std::collections::BTreeSet;
-use std::fmt::{self, Display, Write};
+use std::fmt::Display;
 
 use futures_util::TryFutureExt;
-use smallvec::SmallVec;
 
 use crate::call::{Call, Reentry, block_on};
 use crate::clock::{MILLI, NEVER, SECOND, Time, span};
+use crate::key::{Keys, render, render_all};
 use crate::run::Entered;
-use crate::store::{Key, Via};
+use crate::store::Via;
 use crate::table::{Request, Terms};
 use crate::{
     BlockingGuard, Guard, IntoDuration, Lease, LockError, LockErrorKind, Locker, Mode, scope,
 };
 
-const LONGEST_KEY: usize = 4096;
-const MOST_KEYS: usize = 1000;
 const THIRTY_DAYS: Time = 30 * 24 * 3600 * SECOND;
 
 /// The keys and options of a lock: all that the attribute offers, for code that is not a function.
@@ -54,26 +51,15 @@ pub(crate) struct Options {
 impl Lock {
     /// The lock on one key, of at most 4 KiB.
     pub fn new(key: impl Display) -> Lock {
-        Lock::of(render(&key).map(|key| SmallVec::from_buf([key])))
+        Lock::of(render(&key).map(|key| Keys::from_buf([key])))
     }
 
     /// The lock on all of these keys, at most 1,000. No order of keys deadlocks, and repeats count once.
     pub fn all(keys: impl IntoIterator<Item = impl Display>) -> Lock {
-        let mut sorted = BTreeSet::new();
-        let rendered = keys.into_iter().try_for_each(|key| {
-            sorted.insert(render(&key)?);
-            match sorted.len() {
-                ..=MOST_KEYS => Ok(()),
-                _ => Err("a call may lock at most 1000 keys"),
-            }
-        });
-        Lock::of(rendered.and_then(|()| match sorted.is_empty() {
-            true => Err("`keys` is empty; a call needs at least one key"),
-            false => Ok(sorted.into_iter().collect()),
-        }))
+        Lock::of(render_all(keys))
     }
 
-    fn of(keys: Result<SmallVec<[Key; 1]>, &'static str>) -> Lock {
+    fn of(keys: Result<Keys, &'static str>) -> Lock {
         let terms = Terms {
             mode: Mode::Write,
             ttl: 30 * SECOND,
@@ -267,34 +253,5 @@ impl Lock {
             (None, Some(locker)) => Ok(locker.clone()),
             (None, None) => scope::current_locker().map_err(|error| error.about(key())),
         }
-    }
-}
-
-/// Writes a key out, stopping at the limit.
-pub(crate) fn render(key: &dyn Display) -> Result<Key, &'static str> {
-    struct Bounded {
-        text: String,
-        is_too_long: bool,
-    }
-    impl Write for Bounded {
-        fn write_str(&mut self, part: &str) -> fmt::Result {
-            self.is_too_long |= self.text.len() + part.len() > LONGEST_KEY;
-            if self.is_too_long {
-                Err(fmt::Error)
-            } else {
-                self.text.write_str(part)
-            }
-        }
-    }
-    let mut buffer = Bounded {
-        text: String::with_capacity(64),
-        is_too_long: false,
-    };
-    match write!(buffer, "{key}") {
-        _ if buffer.is_too_long => {
-            Err("the key is longer than 4 KiB (4096 bytes); use an id or a hash")
-        }
-        Ok(()) => Ok(buffer.text.into()),
-        Err(_) => Err("the key's `Display` returned an error"),
     }
 }

@@ -10,8 +10,8 @@ use crate::call::block_on;
 use crate::clock::span;
 use crate::engine::{Engine, Target};
 use crate::settings::Settings;
-use crate::store::{Failure, Key, Op, Ops, Outcome, Store, Token, Verb, Via};
-use crate::{Builder, IntoDuration, Lock, LockError, LockStatus, keeper, lock, observe, scope};
+use crate::store::{Failure, Key, Op, Outcome, Store, Token, Verb, Via};
+use crate::{Builder, IntoDuration, Lock, LockError, LockStatus, keeper, key, observe, scope};
 
 /// The store that holds the locks, and this process's connections to it. Clones are cheap and
 /// share everything.
@@ -180,7 +180,7 @@ impl Locker {
         key: &dyn Display,
         verb: Verb,
     ) -> impl Future<Output = Result<Outcome, LockError>> + use<> {
-        let (engine, key) = (self.0.clone(), lock::render(key));
+        let (engine, key) = (self.0.clone(), key::render(key));
         async move {
             let key = key.map_err(|mistake| LockError::new(Invalid, "", mistake))?;
             engine.callers_now();
@@ -234,7 +234,7 @@ async fn send(engine: &Arc<Engine>, key: &Key, verb: Verb) -> Result<Outcome, Fa
         oneshot::channel(),
     );
     op.reply_to = Some(reply_to);
-    engine.submit(Ops::from_iter([op]), Via::Keeper);
+    engine.submit(vec![op], Via::Keeper);
     match reply.await {
         Ok(Outcome::Failed(failure)) => Err(failure),
         Ok(outcome) => Ok(outcome),

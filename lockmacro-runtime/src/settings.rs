@@ -25,14 +25,9 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn write_name(&self, text: &mut String, key: &str) {
-        text.extend([&self.prefix, key, &self.suffix]);
-    }
-
-    pub fn full_name(&self, key: &str) -> String {
-        let mut name = String::with_capacity(64);
-        self.write_name(&mut name, key);
-        name
+    /// The parts of the name that `key` has in the store.
+    pub fn name<'a>(&'a self, key: &'a str) -> [&'a str; 3] {
+        [&self.prefix, key, &self.suffix]
     }
 
     /// Leaves time for a second attempt on a new connection.

@@ -11,7 +11,6 @@ use std::borrow::Cow;
 use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 
-use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use crate::clock::Time;
@@ -19,8 +18,8 @@ use crate::{LockError, LockErrorKind, LockStatus, Mode};
 
 pub type Key = Arc<str>;
 pub type Serial = NonZeroU64;
-pub type Ops = SmallVec<[Op; 1]>;
-pub type Answers = SmallVec<[(Token, Outcome); 1]>;
+pub type Ops = Vec<Op>;
+pub type Answers = Vec<(Token, Outcome)>;
 
 /// A store's fences are multiples of this, which leaves room for passing a lease locally.
 pub const FENCES_PER_GRANT: i64 = 1000;

@@ -10,6 +10,7 @@ use super::acquire::Acquiring;
 use super::claim::{Claim, State};
 use super::{Agenda, Item, Table};
 use crate::clock::{NEVER, Time};
+use crate::key::Keys;
 use crate::store::{Key, Serial, Token};
 use crate::{LockError, Mode};
 
@@ -40,8 +41,7 @@ impl Terms {
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// Sorted, without repeats, and not empty.
-    pub keys: SmallVec<[Key; 1]>,
+    pub keys: Keys,
     pub terms: Terms,
     pub wait: Time,
     /// Whether the body can see its fence. Asking the store for one costs a command.

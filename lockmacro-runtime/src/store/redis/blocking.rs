@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{Connection, Pipeline, RedisResult, Value};
+use redis::{Connection, RedisResult};
 
 use super::Redis;
 use super::batch::{self, Batch, Session};
@@ -58,8 +58,8 @@ impl BlockingLane {
             }
             return;
         };
-        let (batch, pipeline) = Batch::new(ops.drain(..), redis, node, session);
-        let results = match exchange(connection, &pipeline) {
+        let (batch, commands) = Batch::new(std::mem::take(ops), redis, node, session);
+        let results = match commands.send_blocking(connection) {
             Ok(replies) => batch.decode(replies, redis, node, session),
             Err(error) => {
                 (state.link, state.connect_at) = (None, real_now() + LANE_COOL_DOWN);
@@ -73,14 +73,6 @@ impl BlockingLane {
         // What follows is other callers' work, which could go on for ever.
         results.dispatch(redis, node, Via::Keeper);
     }
-}
-
-/// `req_packed_commands` would wait out the timeout once for each command.
-fn exchange(connection: &mut Connection, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
-    connection.send_packed_command(&pipeline.get_packed_pipeline())?;
-    (0..pipeline.len())
-        .map(|_| connection.recv_response())
-        .collect()
 }
 
 fn connect_in_background(node: Arc<Node>, patience: Time) {

@@ -15,9 +15,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Redis;
 use super::node::{self, Node, RECONNECT};
+use super::results::Results;
 use crate::clock::{MILLI, Time, real_now};
 use crate::settings::{Address, Directory, Lister, client_for};
-use crate::store::{Failure, Op, Ops, Outcome, Via};
+use crate::store::{Failure, Op, Ops, Via};
 use crate::{keeper, observe};
 
 /// While locks are in use, the primaries are looked up this often even if nothing fails.
@@ -86,7 +87,7 @@ impl Discovery {
 
     pub fn send(&self, redis: &Redis, ops: Ops, via: Via) {
         self.keep_fresh();
-        let (mut routed, mut unrouted) = (Vec::<(Arc<Node>, Ops)>::new(), Vec::new());
+        let (mut routed, mut unrouted) = (Vec::<(Arc<Node>, Ops)>::new(), None::<Results>);
         let map = self.map.lock();
         for op in ops {
             let slot = self.slot(redis, &op);
@@ -99,10 +100,8 @@ impl Discovery {
                 .filter(|(shard, _)| shard.slots.contains(&slot))
             else {
                 let unknown = || Failure::routine("no primary is known for this key");
-                unrouted.push((
-                    op,
-                    Outcome::Failed(map.failure.clone().unwrap_or_else(unknown)),
-                ));
+                let failure = map.failure.clone().unwrap_or_else(unknown);
+                unrouted.get_or_insert_default().fail([op], &failure);
                 continue;
             };
             match routed
@@ -110,7 +109,7 @@ impl Discovery {
                 .find(|(other, _)| Arc::ptr_eq(node, other))
             {
                 Some((_, ops)) => ops.push(op),
-                None => routed.push((node.clone(), Ops::from_iter([op]))),
+                None => routed.push((node.clone(), vec![op])),
             }
         }
         drop(map);
@@ -123,9 +122,9 @@ impl Discovery {
         for (node, ops) in routed {
             node.send(redis, ops, via);
         }
-        if !unrouted.is_empty() {
+        if let Some(unrouted) = unrouted {
             self.refresh();
-            redis.deliver(unrouted, Via::Keeper);
+            unrouted.deliver(redis, Via::Keeper);
         }
     }
 
@@ -133,7 +132,7 @@ impl Discovery {
     fn slot(&self, redis: &Redis, op: &Op) -> u16 {
         #[cfg(feature = "cluster")]
         if self.is_cluster() {
-            return super::cluster::slot(&redis.settings.full_name(&op.key));
+            return super::cluster::slot(&redis.settings.name(&op.key).concat());
         }
         0
     }
@@ -145,7 +144,7 @@ impl Discovery {
         let (host, port) = address.rsplit_once(':').unwrap_or_default();
         let address = Address::seen_from(&from.client, host, port.parse().unwrap_or_default());
         let node = self.node(&mut self.map.lock(), &address);
-        node.send(redis, Ops::from_iter([op]), Via::Keeper);
+        node.send(redis, vec![op], Via::Keeper);
     }
 
     fn node(&self, map: &mut Map, address: &Address) -> Arc<Node> {

@@ -13,36 +13,43 @@ pub const SCRIPT: &str = include_str!("../lock.lua");
 const FORMAT: &str = "lockmacro/1";
 
 /// `host:pid:random`, which begins each of one locker's tokens.
-pub struct Identity(String);
+pub struct Identity {
+    name: String,
+    /// A lone holder's value, up to its claim.
+    value_start: String,
+}
 
 impl Identity {
     pub fn new() -> Identity {
         let random = RandomState::new().hash_one(SystemTime::now());
-        Identity(format!("{}:{}:{random:016x}", *HOST, std::process::id()))
+        let name = format!("{}:{}:{random:016x}", *HOST, std::process::id());
+        let value_start = format!("{FORMAT} {name}:");
+        Identity { name, value_start }
     }
 
     pub fn channel(&self) -> String {
-        format!("lockmacro:{}", self.0)
-    }
-
-    fn write_token(&self, text: &mut String, token: Token) {
-        let mut digits = itoa::Buffer::new();
-        text.extend([&self.0, ":", digits.format(token.serial.get()), "."]);
-        text.push_str(digits.format(token.slot));
+        format!("lockmacro:{}", self.name)
     }
 
     /// The value of a key that has this one holder.
-    pub fn write_lone_value(&self, text: &mut String, token: Token, mode: Mode) {
-        text.extend([FORMAT, " "]);
-        self.write_token(text, token);
-        text.push(',');
-        write_mode(text, mode);
-        text.push_str(",h,0");
+    pub fn write_lone_value(&self, write: &mut impl FnMut(&str), token: Token, mode: Mode) {
+        let mut digits = itoa::Buffer::new();
+        write(&self.value_start);
+        write(digits.format(token.serial.get()));
+        write(".");
+        write(digits.format(token.slot));
+        write(",");
+        match mode {
+            Mode::Write => write("w"),
+            Mode::Read => write("r"),
+            Mode::Permits(limit) => write(digits.format(limit)),
+        }
+        write(",h,0");
     }
 
-    pub fn write_request(&self, text: &mut String, op: &Op) {
+    pub fn write_request(&self, write: &mut impl FnMut(&str), op: &Op) {
         let (verb, mode, lease, place) = match op.verb {
-            Verb::Leave { mode, keep: 0 } => return self.write_lone_value(text, op.token, mode),
+            Verb::Leave { mode, keep: 0 } => return self.write_lone_value(write, op.token, mode),
             // The server's clock rounds down.
             Verb::Leave { mode, keep } => ("keep ", mode, keep + MILLI, 0),
             Verb::Take(ask) => ("take ", ask.mode, ask.lease, ask.place),
@@ -50,24 +57,17 @@ impl Identity {
             Verb::Inspect => ("inspect ", Mode::Write, 0, 0),
             Verb::Force => ("force ", Mode::Write, 0, 0),
         };
-        text.push_str(verb);
+        write(verb);
         for span in [lease, place] {
-            text.extend([itoa::Buffer::new().format(milliseconds(span)), " "]);
+            write(itoa::Buffer::new().format(milliseconds(span)));
+            write(" ");
         }
-        self.write_lone_value(text, op.token, mode);
+        self.write_lone_value(write, op.token, mode);
     }
 }
 
 pub fn milliseconds(span: Time) -> u64 {
     span.div_ceil(MILLI)
-}
-
-fn write_mode(text: &mut String, mode: Mode) {
-    match mode {
-        Mode::Write => text.push('w'),
-        Mode::Read => text.push('r'),
-        Mode::Permits(limit) => text.push_str(itoa::Buffer::new().format(limit)),
-    }
 }
 
 pub fn fence(microseconds: i64) -> i64 {

@@ -8,13 +8,16 @@ mod batch;
 mod blocking;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod commands;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod discovery;
 mod errors;
 mod format;
 mod health;
+mod inbox;
 mod node;
 mod pipe;
+mod replies;
 mod results;
 mod routes;
 #[cfg(feature = "sentinel")]
@@ -26,14 +29,15 @@ use std::sync::{Arc, Weak};
 
 use self::format::Identity;
 use self::routes::Routes;
-use super::{Answers, Op, Ops, Outcome, Via};
+use super::{Op, Ops, Via};
 use crate::clock::{SECOND, Time};
 use crate::engine::Engine;
 use crate::settings::{Servers, Settings};
 
-/// How an op must be sent, after an attempt that certainly did not run.
+/// How an op is sent, given any earlier attempts, which certainly did not run.
 #[derive(Clone, Copy, Default)]
 pub struct Detour {
+    way: batch::Way,
     /// A plain `SET NX` found the key taken.
     by_script: bool,
     /// Its batch was denied, perhaps over another key.
@@ -67,17 +71,6 @@ impl Redis {
 
     pub fn submit(&self, ops: Ops, via: Via) {
         self.routes.send(self, ops, via);
-    }
-
-    /// Hands outcomes to those who asked. `via` carries what the table asks next.
-    fn deliver(&self, outcomes: impl IntoIterator<Item = (Op, Outcome)>, via: Via) {
-        let mut answers = Answers::new();
-        for (op, outcome) in outcomes {
-            op.conclude(outcome, &mut answers);
-        }
-        if let Some(engine) = self.engine.upgrade().filter(|_| !answers.is_empty()) {
-            engine.answer(answers, via);
-        }
     }
 
     fn has_keys(&self) -> bool {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, RedisError, RedisResult};
@@ -36,7 +37,9 @@ pub struct Node {
     pub health: Mutex<Health>,
     pub is_subscribed: AtomicBool,
     pub blocking: BlockingLane,
-    pipes: Mutex<Pipes>,
+    keepers: Mutex<KeepersPipe>,
+    /// Read by every call on every thread, which must not write to memory that they share.
+    lanes: ArcSwap<Lanes>,
     /// While false, no task of this node wakes up.
     is_active: Sender<bool>,
     /// Its opposite, which callers on many threads can read for free.
@@ -51,12 +54,38 @@ struct Outage {
     stops_takes: bool,
 }
 
+/// What some outcomes show of the server.
 #[derive(Default)]
-struct Pipes {
-    keepers: Option<Arc<Pipe>>,
-    reconnect_at: Time,
-    lanes: Vec<Arc<Pipe>>,
+pub struct News {
+    failure: Option<(Failure, Outage)>,
+    has_granted: bool,
+    has_granted_take: bool,
 }
+
+impl News {
+    pub fn add(&mut self, op: &Op, outcome: &Outcome) {
+        let is_take = matches!(op.verb, Verb::Take(_));
+        match outcome {
+            Outcome::Granted { .. } => {
+                self.has_granted = true;
+                self.has_granted_take |= is_take;
+            }
+            Outcome::Failed(failure) if failure.is_outage() && self.failure.is_none() => {
+                let stops_takes = is_take;
+                self.failure = Some((failure.clone(), Outage { stops_takes }));
+            }
+            _ => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct KeepersPipe {
+    pipe: Option<Arc<Pipe>>,
+    reconnect_at: Time,
+}
+
+type Lanes = Vec<Arc<Pipe>>;
 
 impl Node {
     pub fn new(redis: Weak<Redis>, client: Client) -> Arc<Node> {
@@ -75,7 +104,8 @@ impl Node {
                 health: Mutex::default(),
                 is_subscribed: AtomicBool::new(false),
                 blocking: BlockingLane::default(),
-                pipes: Mutex::default(),
+                keepers: Mutex::default(),
+                lanes: ArcSwap::default(),
                 is_active,
                 is_asleep: AtomicBool::new(true),
                 outage: Mutex::default(),
@@ -85,9 +115,9 @@ impl Node {
     }
 
     pub fn send(self: &Arc<Node>, redis: &Redis, mut ops: Ops, via: Via) {
-        let is_renewal = |op: &mut Op| matches!(op.verb, Verb::Renew(_));
-        if via != Via::Keeper && ops.iter_mut().any(is_renewal) {
-            let renewals = ops.drain_filter(is_renewal).collect();
+        let is_renewal = |op: &Op| matches!(op.verb, Verb::Renew(_));
+        if via != Via::Keeper && ops.iter().any(is_renewal) {
+            let renewals = ops.extract_if(.., |op| is_renewal(op)).collect();
             self.send(redis, renewals, Via::Keeper);
         }
         match via {
@@ -106,18 +136,16 @@ impl Node {
     }
 
     fn keepers_pipe(self: &Arc<Node>) -> Arc<Pipe> {
-        let mut pipes = self.pipes.lock();
-        if let Some(pipe) = pipes
-            .keepers
-            .as_ref()
-            .filter(|pipe| pipe.closed_at().is_none())
+        let mut keepers = self.keepers.lock();
+        if let Some(pipe) = &keepers.pipe
+            && pipe.closed_at().is_none()
         {
             return pipe.clone();
         }
         let (pipe, now) = (Pipe::new(keeper::runtime(), self, true), real_now());
-        let delay = pipes.reconnect_at.saturating_sub(now).min(RECONNECT);
-        (pipes.keepers, pipes.reconnect_at) = (Some(pipe.clone()), now + delay + RECONNECT);
-        drop(pipes);
+        let delay = keepers.reconnect_at.saturating_sub(now).min(RECONNECT);
+        (keepers.pipe, keepers.reconnect_at) = (Some(pipe.clone()), now + delay + RECONNECT);
+        drop(keepers);
         pipe.start(keeper::runtime(), self.client.clone(), delay);
         pipe
     }
@@ -127,35 +155,44 @@ impl Node {
             return;
         };
         let id = runtime.id();
-        let find = |pipes: &Pipes| pipes.lanes.iter().find(|lane| lane.runtime == id).cloned();
-        let lane = find(&self.pipes.lock());
-        if let Some(lane) = lane {
+        if let Some(lane) = self.lanes.load().iter().find(|lane| lane.runtime == id) {
             return lane.offer(ops, redis, self);
         }
-        if id == keeper::runtime().id() || !is_regular(id) || !self.is_sound() {
-            return;
+        if id != keeper::runtime().id() && is_regular(id) && self.is_sound() {
+            self.open_lane(&runtime);
         }
-        let mut pipes = self.pipes.lock();
-        if find(&pipes).is_none() {
-            let lane = Pipe::new(&runtime, self, false);
-            pipes.lanes.push(lane.clone());
-            drop(pipes);
-            lane.start(&runtime, self.client.clone(), 0);
+    }
+
+    fn open_lane(self: &Arc<Node>, runtime: &Handle) {
+        let lane = Pipe::new(runtime, self, false);
+        let has_one = |lanes: &Lanes| lanes.iter().any(|other| other.runtime == lane.runtime);
+        let before = self.lanes.rcu(|lanes| {
+            let new = (!has_one(lanes)).then_some(&lane);
+            lanes.iter().chain(new).cloned().collect::<Lanes>()
+        });
+        if !has_one(&before) {
+            lane.start(runtime, self.client.clone(), 0);
         }
     }
 
     pub fn is_sound(&self) -> bool {
-        let pipes = self.pipes.lock();
-        pipes.keepers.as_ref().is_some_and(|pipe| pipe.is_sound())
+        let keepers = self.keepers.lock();
+        keepers.pipe.as_ref().is_some_and(|pipe| pipe.is_sound())
     }
 
     fn all_pipes(&self) -> Vec<Arc<Pipe>> {
-        let mut pipes = self.pipes.lock();
-        let now = real_now();
+        let mut pipes = self.lanes.load().to_vec();
+        pipes.extend(self.keepers.lock().pipe.clone());
         pipes
-            .lanes
-            .retain(|lane| lane.closed_at().is_none_or(|at| now < at + LANE_COOL_DOWN));
-        pipes.keepers.iter().chain(&pipes.lanes).cloned().collect()
+    }
+
+    /// Lets runtimes whose lane closed a while ago have a new one.
+    fn forget_closed_lanes(&self) {
+        let now = real_now();
+        let is_kept =
+            |lane: &&Arc<Pipe>| lane.closed_at().is_none_or(|at| now < at + LANE_COOL_DOWN);
+        self.lanes
+            .rcu(|lanes| lanes.iter().filter(is_kept).cloned().collect::<Lanes>());
     }
 
     pub fn has_work(&self) -> bool {
@@ -171,35 +208,27 @@ impl Node {
     }
 
     /// Logs the start and the end of an outage, and looks for a new primary during one.
-    pub fn take_note(&self, redis: &Redis, outcomes: &[(Op, Outcome)]) {
-        let address = self.client.get_connection_info().addr();
-        let is_take = |op: &Op| matches!(op.verb, Verb::Take(_));
-        let failed = outcomes.iter().find_map(|(op, outcome)| match outcome {
-            Outcome::Failed(failure) if failure.is_outage() => Some((op, failure)),
-            _ => None,
-        });
+    pub fn take_note(&self, redis: &Redis, news: &News) {
+        let address = || self.client.get_connection_info().addr();
         let mut outage = self.outage.lock();
-        if let Some((op, failure)) = failed {
-            let stops_takes = is_take(op) || outage.is_some_and(|known| known.stops_takes);
+        if let Some((failure, new)) = &news.failure {
+            let stops_takes = new.stops_takes || outage.is_some_and(|known| known.stops_takes);
             let is_news = outage.replace(Outage { stops_takes }).is_none();
             drop(outage);
             if is_news {
-                observe::outage(address, &failure.message);
+                observe::outage(address(), &failure.message);
             }
             redis.routes.doubt();
             // Behind one name, a new connection may reach the new primary.
             if errors::is_from_replica(failure) {
                 self.reset(failure);
             }
-        } else if let Some(Outage { stops_takes }) = *outage {
-            let is_proof = |(op, outcome): &(Op, Outcome)| {
-                matches!(outcome, Outcome::Granted { .. }) && (is_take(op) || !stops_takes)
-            };
-            if outcomes.iter().any(is_proof) {
-                *outage = None;
-                drop(outage);
-                observe::recovery(address);
-            }
+        } else if let Some(Outage { stops_takes }) = *outage
+            && (news.has_granted_take || news.has_granted && !stops_takes)
+        {
+            *outage = None;
+            drop(outage);
+            observe::recovery(address());
         }
     }
 }
@@ -225,6 +254,7 @@ async fn supervise(node: Weak<Node>, mut is_active: Receiver<bool>) {
         let Some((node, redis)) = upgrade(&node) else {
             return;
         };
+        node.forget_closed_lanes();
         for pipe in node.all_pipes() {
             pipe.tick(&redis);
         }

@@ -2,27 +2,33 @@
 //!
 //! The ops stay in shared state, not in the task, so that another thread can take them back when
 //! the runtime is blocked or gone. The task uses no timer: the node's supervisor is its timeout.
+//!
+//! Others do the task's work where that saves waking it: a lone caller sends its own batch, and
+//! the waker that redis-rs calls with the replies reads them.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
-use parking_lot::Mutex;
+use futures_util::task::AtomicWaker;
+use parking_lot::{Mutex, MutexGuard};
 use redis::aio::MultiplexedConnection;
-use redis::{Pipeline, RedisError, RedisResult, Value};
+use redis::{RedisResult, Value};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
+use tokio::task::coop::unconstrained;
 
 use super::Redis;
-use super::batch::{self, Batch, Session};
+use super::batch::{Batch, Session};
+use super::inbox::Inbox;
 use super::node::{Node, TICK};
 use super::results::Results;
 use crate::clock::{NEVER, Time, real_now};
-use crate::store::{Failure, Op, Ops, Via};
+use crate::store::{Failure, Ops, Via};
 
 const MOST_BATCHES_IN_FLIGHT: usize = 16;
 
@@ -32,35 +38,39 @@ pub struct Pipe {
     pub runtime: tokio::runtime::Id,
     redis: Weak<Redis>,
     node: Weak<Node>,
+    task_waker: AtomicWaker,
+    /// Apart from `state`, so that callers do not wait while a batch is written or read. It is
+    /// locked second.
+    inbox: Mutex<Inbox>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<Op>,
     in_flight: VecDeque<(Batch, Exchange)>,
     session: Session,
-    connection: Option<MultiplexedConnection>,
+    /// The connection, and the waker for its replies, which keeps the pipe alive until it closes.
+    link: Option<(MultiplexedConnection, Waker)>,
     /// Whether the last batch had the company of other callers' ops, so that the next one may too.
     is_crowded: bool,
-    offers_queued: usize,
-    has_yielded: bool,
     closed_at: Option<Time>,
     /// Counted in ticks, so that a pause of this process is not held against the server.
     silent_for: Time,
-    /// The task's waker, while the task is waiting.
-    waker: Option<Waker>,
     task: Option<AbortHandle>,
 }
 
 impl Pipe {
     pub fn new(runtime: &Handle, node: &Arc<Node>, is_keepers: bool) -> Arc<Pipe> {
-        let mut state = State::default();
+        let (mut inbox, mut state) = (Inbox::default(), State::default());
+        // Nobody waits for a lane to connect.
+        inbox.is_open = is_keepers;
         state.session.is_keepers = is_keepers;
         Arc::new(Pipe {
             runtime: runtime.id(),
             redis: node.redis.clone(),
             node: Arc::downgrade(node),
+            task_waker: AtomicWaker::new(),
+            inbox: Mutex::new(inbox),
             state: Mutex::new(state),
         })
     }
@@ -72,11 +82,10 @@ impl Pipe {
             if delay > 0 {
                 tokio::time::sleep(std::time::Duration::from_nanos(delay)).await;
             }
-            let error = match super::node::connect(&client).await {
+            match super::node::connect(&client).await {
                 Ok(connection) => pipe.0.serve(connection).await,
-                Err(error) => error,
-            };
-            pipe.0.close(&super::node::failure_of(&client, &error));
+                Err(error) => pipe.0.close(&super::node::failure_of(&client, &error)),
+            }
         });
         let mut state = self.state.lock();
         if state.closed_at.is_some() {
@@ -85,30 +94,27 @@ impl Pipe {
         state.task = Some(task.abort_handle());
     }
 
-    /// Moves `ops` into the queue, unless the pipe is closed or a lane that is still connecting.
+    /// Takes `ops`, unless the pipe is closed or a lane that is still connecting.
     pub fn offer(&self, ops: &mut Ops, redis: &Redis, node: &Node) {
-        let mut state = self.state.lock();
-        if state.closed_at.is_some() || state.connection.is_none() && !state.session.is_keepers {
+        let mut inbox = self.inbox.lock();
+        if !inbox.is_open {
             return;
         }
-        let is_alone = !state.is_crowded && !state.has_work();
-        state.queue.extend(ops.drain(..));
-        state.offers_queued += 1;
-        let Some(waker) = state.waker.take() else {
-            return;
-        };
-        // A lone caller does the task's work itself. One more hop between tasks would be more than
-        // tokio keeps on one thread.
-        if is_alone
-            && state
-                .advance(&mut Context::from_waker(&waker), redis, node)
-                .is_none()
-        {
-            state.waker = Some(waker);
-        } else {
-            drop(state);
-            waker.wake();
+        let is_first = inbox.is_empty();
+        inbox.add(std::mem::take(ops));
+        drop(inbox);
+        if is_first && !self.send_alone(redis, node) {
+            self.task_waker.wake();
         }
+    }
+
+    /// Sends a lone caller's batch. False if the task has work to do.
+    fn send_alone(&self, redis: &Redis, node: &Node) -> bool {
+        self.state.try_lock().is_some_and(|mut state| {
+            !state.is_crowded
+                && state.in_flight.is_empty()
+                && state.advance(&self.inbox, redis, node).is_none()
+        })
     }
 
     pub fn closed_at(&self) -> Option<Time> {
@@ -121,13 +127,13 @@ impl Pipe {
     }
 
     pub fn has_work(&self) -> bool {
-        self.state.lock().has_work()
+        self.state.lock().has_work(&self.inbox)
     }
 
     /// Closes the pipe if it has owed an answer for too long.
     pub fn tick(&self, redis: &Redis) {
         let mut state = self.state.lock();
-        if !state.has_work() {
+        if !state.has_work(&self.inbox) {
             state.silent_for = 0;
             return;
         }
@@ -152,9 +158,9 @@ impl Pipe {
     pub fn close(&self, failure: &Failure) {
         let mut state = self.state.lock();
         state.closed_at.get_or_insert_with(real_now);
-        let queue = std::mem::take(&mut state.queue);
+        let unsent = self.inbox.lock().close();
         let in_flight = std::mem::take(&mut state.in_flight);
-        let _connection = state.connection.take();
+        let _link = state.link.take();
         let (task, is_keepers) = (state.task.take(), state.session.is_keepers);
         drop(state);
         task.iter().for_each(AbortHandle::abort);
@@ -165,91 +171,111 @@ impl Pipe {
             (failure.is_routine, failure.is_final) = (true, false);
         }
         let mut results = Results::default();
-        results.fail(queue, &failure);
+        results.fail(unsent.into_iter().flatten(), &failure);
         for (batch, _) in in_flight {
             batch.fail(&failure, &mut results);
         }
         match (self.redis.upgrade(), self.node.upgrade()) {
             (Some(redis), Some(node)) => results.dispatch(&redis, &node, Via::Keeper),
-            (Some(redis), None) => redis.deliver(results.outcomes, Via::Keeper),
+            (Some(redis), None) => results.deliver(&redis, Via::Keeper),
             (None, _) => {}
         }
     }
 
-    async fn serve(&self, connection: MultiplexedConnection) -> RedisError {
+    /// Runs until closing the pipe aborts it.
+    async fn serve(self: &Arc<Pipe>, connection: MultiplexedConnection) {
         {
             let mut state = self.state.lock();
             if state.closed_at.is_none() {
-                (state.connection, state.silent_for) = (Some(connection), 0);
+                state.link = Some((connection, self.clone().into()));
+                state.silent_for = 0;
+                self.inbox.lock().is_open = true;
             }
         }
-        poll_fn(|context| self.poll_batches(context)).await
+        let mut has_yielded = false;
+        poll_fn(|context| {
+            self.task_waker.register(context.waker());
+            // tokio runs a task that was just woken next, so without this each batch would be one op.
+            has_yielded = !has_yielded && self.state.lock().is_filling(&self.inbox);
+            match has_yielded {
+                true => context.waker().wake_by_ref(),
+                false => self.work(),
+            }
+            Poll::Pending
+        })
+        .await
     }
 
-    fn poll_batches(&self, context: &mut Context) -> Poll<RedisError> {
+    /// Sends what is queued, and passes on what has been answered.
+    fn work(&self) {
         // Without them, the node is being dropped, which closes this pipe.
         let (Some(redis), Some(node)) = (self.redis.upgrade(), self.node.upgrade()) else {
-            return Poll::Pending;
+            return;
         };
-        loop {
-            let mut state = self.state.lock();
-            state.waker = None;
-            // tokio runs a task that was just woken next, so without this each batch would be one op.
-            let is_filling = state.is_crowded && (1..batch::CAPACITY).contains(&state.queue.len());
-            if is_filling && !std::mem::replace(&mut state.has_yielded, true) {
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            state.has_yielded = false;
-            let Some(answered) = state.advance(context, &redis, &node) else {
-                state.waker = Some(context.waker().clone());
-                return Poll::Pending;
-            };
+        let mut state = self.state.lock();
+        while let Some(answered) = state.advance(&self.inbox, &redis, &node) {
             let exchange = Pin::new(&mut state.in_flight[answered].1);
             let replies = match exchange.take_output().expect("it is done") {
                 Ok(replies) => replies,
-                Err(error) => return Poll::Ready(error),
+                Err(error) => {
+                    // Nobody may poll this exchange again.
+                    state.link = None;
+                    drop(state);
+                    return self.close(&super::node::failure_of(&node.client, &error));
+                }
             };
             let (batch, _) = state.in_flight.remove(answered).expect("it is there");
             state.silent_for = 0;
             let results = batch.decode(replies, &redis, &node, &mut state.session);
-            drop(state);
-            results.dispatch(&redis, &node, Via::Runtime);
+            MutexGuard::unlocked(&mut state, || {
+                results.dispatch(&redis, &node, Via::Runtime);
+            });
+        }
+    }
+}
+
+impl Wake for Pipe {
+    fn wake(self: Arc<Pipe>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Pipe>) {
+        // The lock may be this thread's own.
+        match self.state.is_locked() {
+            true => self.task_waker.wake(),
+            false => self.work(),
         }
     }
 }
 
 impl State {
-    fn has_work(&self) -> bool {
-        !self.queue.is_empty() || !self.in_flight.is_empty()
+    fn has_work(&self, inbox: &Mutex<Inbox>) -> bool {
+        !self.in_flight.is_empty() || !inbox.lock().is_empty()
     }
 
-    /// Sends what is queued, and finds a batch that has been answered.
-    fn advance(&mut self, context: &mut Context, redis: &Redis, node: &Node) -> Option<usize> {
-        let connection = self.connection.as_ref()?;
-        while !self.queue.is_empty() && self.in_flight.len() < MOST_BATCHES_IN_FLIGHT {
-            self.is_crowded =
-                std::mem::take(&mut self.offers_queued) != 1 || !self.in_flight.is_empty();
-            let ops = self.queue.drain(..batch::CAPACITY.min(self.queue.len()));
-            let (batch, pipeline) = Batch::new(ops, redis, node, &mut self.session);
-            let exchange = maybe_done(exchange(connection.clone(), pipeline).boxed());
-            self.in_flight.push_back((batch, exchange));
+    fn is_filling(&self, inbox: &Mutex<Inbox>) -> bool {
+        let inbox = inbox.lock();
+        self.is_crowded && !inbox.is_empty() && !inbox.has_full_batch()
+    }
+
+    /// Sends what is in the inbox, and finds a batch that has been answered.
+    fn advance(&mut self, inbox: &Mutex<Inbox>, redis: &Redis, node: &Node) -> Option<usize> {
+        let (connection, waker) = self.link.as_ref()?;
+        while self.in_flight.len() < MOST_BATCHES_IN_FLIGHT {
+            let Some((ops, is_one_callers)) = inbox.lock().take() else {
+                break;
+            };
+            self.is_crowded = !is_one_callers || !self.in_flight.is_empty();
+            let (batch, commands) = Batch::new(ops, redis, node, &mut self.session);
+            // Else tokio could put the send off, and call the waker from inside its scheduler.
+            let exchange = unconstrained(commands.send(connection.clone()));
+            self.in_flight
+                .push_back((batch, maybe_done(exchange.boxed())));
         }
+        let context = &mut Context::from_waker(waker);
         let mut exchanges = self.in_flight.iter_mut().map(|(_, exchange)| exchange);
         exchanges.position(|exchange| exchange.poll_unpin(context).is_ready())
     }
-}
-
-async fn exchange(
-    mut connection: MultiplexedConnection,
-    pipeline: Pipeline,
-) -> RedisResult<Vec<Value>> {
-    if pipeline.is_empty() {
-        return Ok(Vec::new());
-    }
-    connection
-        .send_packed_commands(&pipeline, 0, pipeline.len())
-        .await
 }
 
 struct CloseOnDrop(Arc<Pipe>);
@@ -258,7 +284,7 @@ impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         // tokio panics on a runtime without I/O, and would again.
-        if std::thread::panicking() && state.connection.is_none() && !state.session.is_keepers {
+        if std::thread::panicking() && state.link.is_none() && !state.session.is_keepers {
             state.closed_at = Some(NEVER);
         }
         drop(state);
