@@ -19,7 +19,7 @@ pub struct Call {
     cancel_grace: Time,
     via: Via,
     /// The calls that this one re-enters. It has their leases only while it is polled inside them.
-    parents: Vec<CallId>,
+    parents: Box<[CallId]>,
     key: Key,
     meter: Meter,
     stage: Stage,
@@ -54,7 +54,7 @@ impl Call {
         reentry: Reentry,
         via: Via,
     ) -> impl Future<Output = Result<Box<Call>, LockError>> {
-        let mut call = None::<Box<Call>>;
+        let (mut lock, mut call) = (Some(lock), None::<Box<Call>>);
         poll_fn(move |context| {
             // A caller that loops over instant answers must not starve the holder.
             let budget = ready!(coop::poll_proceed(context));
@@ -62,13 +62,17 @@ impl Call {
             drop(call.take_if(|call| !call.is_inside_parents()));
             let started = match &mut call {
                 Some(call) => call.poll_start(context),
-                None => Call::begin(&lock, reentry, via, context).map_or_else(
-                    |error| Poll::Ready(Err(error)),
-                    |(new, started)| {
-                        call = Some(new);
-                        started
-                    },
-                ),
+                None => {
+                    let asked = lock.take().expect("it is kept for a nested call");
+                    match Call::begin(&asked, reentry, via, context) {
+                        Ok((new, started)) => {
+                            lock = (!new.parents.is_empty()).then_some(asked);
+                            call = Some(new);
+                            started
+                        }
+                        Err(error) => Poll::Ready(Err(error)),
+                    }
+                }
             };
             let started = ready!(started);
             budget.made_progress();
@@ -95,9 +99,9 @@ impl Call {
                 let reenters = reentry == Reentry::Allowed;
                 let id = table.begin(&lock.0.request, &enclosing, reenters, signal.clone())?;
                 let parents = if enclosing.is_empty() {
-                    Vec::new()
+                    Box::default()
                 } else {
-                    table.parents(id)
+                    table.parents(id).into()
                 };
                 Ok((id, parents, table.try_start(id), now))
             })

@@ -205,3 +205,20 @@ async fn a_flushed_script_cache_goes_unnoticed() {
 
     assert!(server.keys().is_empty());
 }
+
+#[tokio::test]
+async fn busy_waits_for_the_release_of_a_key_that_was_let_go_earlier() {
+    let (server, locker) = proxied().await;
+    server.proxy().delay(millis(300));
+
+    // "a" turns out busy after one round trip, and the wait ends while "b" is being released.
+    let both = async {
+        refused(Busy, locker.lock_all(["a", "b"]).wait(millis(450))).await;
+        locker.table_size()
+    };
+    let (holder, size_at_busy) = tokio::join!(biased; hold(locker.lock("a")), both);
+
+    let the_holder_and_its_key = 2;
+    assert_eq!(size_at_busy, the_holder_and_its_key);
+    holder.release().await.unwrap();
+}

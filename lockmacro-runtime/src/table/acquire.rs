@@ -92,7 +92,8 @@ impl Table {
                 roll_call_at: self.now + ROLL_CALL,
                 roll_call_interval: ROLL_CALL,
             }),
-            pending: 0,
+            queued: 0,
+            releases: 0,
             nested: Vec::new(),
             signal,
             agenda: Agenda::EMPTY,
@@ -155,7 +156,7 @@ impl Table {
             state.attention = Attention::Called;
         }
         *self.acquiring(index) = state;
-        if self.calls[index].pending == 0 {
+        if self.calls[index].queued == 0 {
             self.ask_for_the_rest(index, state.patient);
         }
         if self.is_ready(index) {
@@ -219,7 +220,7 @@ impl Table {
     fn is_ready(&mut self, index: usize) -> bool {
         let call = &self.calls[index];
         let holds = |want: &Want| matches!(want.place, Place::Holding(_));
-        if call.pending > 0 || !call.wants.iter().all(holds) {
+        if call.queued > 0 || !call.wants.iter().all(holds) {
             return false;
         }
         let (now, min_hold, mut ready) = (self.now, call.terms.min_hold, true);
@@ -291,6 +292,7 @@ impl Table {
         self.end(index, Some(Box::new(error)), until);
     }
 
+    #[cold]
     fn no_answer(&self, index: usize) -> LockError {
         let wants = &self.calls[index].wants;
         let queued = wants.iter().find_map(|want| match want.place {

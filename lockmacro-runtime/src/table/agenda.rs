@@ -81,6 +81,7 @@ impl Table {
         self.timers.filed.first().map_or(NEVER, |(at, _)| *at)
     }
 
+    #[cold]
     fn sweep(&mut self) {
         let flagged = std::mem::take(&mut self.timers.flagged);
         for index in (0..flagged.len()).filter(|index| flagged[*index]) {

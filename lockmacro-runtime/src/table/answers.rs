@@ -1,13 +1,14 @@
 //! What the store's answers and pushes mean for a claim.
 
 use std::borrow::Cow;
+use std::mem::{replace, take};
 
 use super::claim::{Flight, State};
 use super::serve::Verdict;
 use super::{Item, Table};
 use crate::clock::{MILLI, SECOND, Time};
 use crate::observe::Incident;
-use crate::store::{Failure, Outcome, Token, Verb};
+use crate::store::{Failure, Outcome, Token};
 
 /// How often to look whether a foreign client, which sends no push, has let go.
 const FOREIGN_POLL: Time = 40 * MILLI;
@@ -31,73 +32,72 @@ impl Trouble {
 impl Table {
     pub fn answer(&mut self, token: Token, outcome: Outcome) {
         let (now, index) = (self.now, token.slot);
-        let Some(Flight { sent, verb }) = self.claim(token).and_then(|claim| claim.flight.take())
-        else {
+        let Some(flight) = self.claim(token).and_then(|claim| claim.flight.take()) else {
             return;
         };
         self.mark(Item::Slot(index));
         let slot = &mut self.slots[index];
         let position = slot.find_claim(token).expect("found above");
         if let Outcome::Failed(failure) = outcome {
-            return self.failed(index, position, verb, failure);
+            return self.failed(index, position, flight, failure);
         }
         // A leave can succeed while every take fails, which must not reset the pause.
-        if slot.waiters.is_empty() || !matches!(verb, Verb::Leave { .. }) {
+        if slot.waiters.is_empty() || matches!(flight, Flight::Ask(_)) {
             slot.trouble = None;
         }
         let claim = &mut slot.claims[position];
-        claim.reported = None;
-        let (Verb::Take(ask) | Verb::Renew(ask)) = verb else {
+        claim.is_reported = false;
+        let Flight::Ask(asked) = flight else {
             // The store counts a grace from when it heard of it.
-            if let Verb::Leave {
-                keep: keep @ 1.., ..
-            } = verb
+            if let Flight::Leave { keep: keep @ 1.. } = flight
                 && claim.keep_until <= self.graces_end
             {
                 self.graces_end = self.graces_end.max(now + keep + 3 * MILLI);
             }
-            let releaser = claim.releaser.take();
+            let releasers = take(&mut claim.releasers);
             if !claim.left(now) {
-                slot.claims.remove(position);
+                slot.remove_claim(position);
             }
-            return self.released(releaser);
+            return self.released(releasers);
         };
         match (outcome, claim.state) {
             (_, State::Lost | State::Leaving | State::Left) => {}
             (Outcome::Granted { fence }, _) => {
                 slot.poll_at = 0;
-                claim.granted(sent, ask, fence, now);
-                for holder in claim.holders.clone() {
-                    self.mark(Item::Call(holder));
+                claim.granted(asked, fence, now);
+                for nth in 0..claim.holders.len() {
+                    self.mark(Item::Call(self.slots[index].claims[position].holders[nth]));
                 }
             }
             // The push that followed this answer overtook it.
             (Outcome::Queued { .. }, State::Held) => {}
-            (Outcome::Queued { ask_again_in }, _) => claim.queued(sent, ask, now + ask_again_in),
+            (Outcome::Queued { ask_again_in }, _) => claim.queued(asked, now + ask_again_in),
             (_, State::Held) => {
                 let reason = "its key was removed, or the store restarted";
                 self.lose_claim(index, position, reason.into());
             }
             (outcome, _) => {
-                let releaser = slot.claims.remove(position).releaser;
+                let mode = claim.terms.mode;
+                let releasers = slot.remove_claim(position);
                 if matches!(outcome, Outcome::Busy) {
                     // With leave to queue, only a foreign client's key is refused.
-                    let is_foreign = ask.place > 0;
+                    let is_foreign = asked.may_queue;
                     slot.poll_at = if is_foreign { now + FOREIGN_POLL } else { 0 };
-                    let (serial, mode) = (token.serial, (!is_foreign).then_some(ask.mode));
+                    let (serial, mode) = (token.serial, (!is_foreign).then_some(mode));
                     slot.verdict = Some(Verdict { serial, mode });
                 }
-                self.released(releaser);
+                self.released(releasers);
             }
         }
     }
 
-    fn failed(&mut self, index: usize, position: usize, verb: Verb, failure: Failure) {
+    #[cold]
+    fn failed(&mut self, index: usize, position: usize, flight: Flight, failure: Failure) {
         let (now, slot) = (self.now, &mut self.slots[index]);
         let claim = &mut slot.claims[position];
         let (state, error) = (claim.state, failure.about(slot.key.clone()));
 
-        let is_awaited = !slot.waiters.is_empty() || claim.releaser.is_some();
+        let is_awaited = !slot.waiters.is_empty() || !claim.releasers.is_empty();
         let longest = if is_awaited { URGENT_RETRY } else { SECOND };
         let pause = slot
             .trouble
@@ -105,19 +105,21 @@ impl Table {
             .map_or(FIRST_RETRY, |trouble| 2 * trouble.pause);
         let pause = pause.min(longest).min(claim.terms.ttl / 10);
 
-        let request = std::mem::discriminant(&verb);
-        if claim.used && !failure.is_routine && claim.reported.replace(request) != Some(request) {
-            self.effects.incidents.push(match verb {
-                Verb::Leave { .. } => Incident::ReleaseFailed(error.clone()),
-                _ => Incident::RenewalFailed(error.clone()),
+        // A renewal that fails after the body is over no longer matters.
+        let is_current = matches!(flight, Flight::Leave { .. }) == claim.is_leaving();
+        if claim.used && is_current && !failure.is_routine && !replace(&mut claim.is_reported, true)
+        {
+            self.effects.incidents.push(match flight {
+                Flight::Leave { .. } => Incident::ReleaseFailed(error.clone()),
+                Flight::Ask(_) => Incident::RenewalFailed(error.clone()),
             });
         }
         // Nobody waits for the leave of what may not exist, or for one that is refused.
         let is_hopeless = failure.is_final || state == State::Taking;
-        let releaser = claim.releaser.take_if(|_| is_hopeless);
+        let releasers = is_hopeless.then(|| take(&mut claim.releasers));
         match state {
             State::Taking if failure.may_have_run => claim.leave_in_doubt(now),
-            State::Taking => drop(slot.claims.remove(position)),
+            State::Taking => drop(slot.remove_claim(position)),
             _ => claim.due = now,
         }
         let refuses_waiters = failure.is_final && state != State::Held;
@@ -127,7 +129,7 @@ impl Table {
             retry_at,
             pause,
         }));
-        self.released(releaser);
+        self.released(releasers.unwrap_or_default());
         while refuses_waiters && let Some(waiter) = self.slots[index].waiters.front() {
             self.fail(waiter.call.index, error.clone());
         }
@@ -157,6 +159,7 @@ impl Table {
         }
     }
 
+    #[cold]
     pub(super) fn expire(&mut self, index: usize, position: usize) {
         let reason = match &self.slots[index].trouble {
             Some(trouble) => format!("it could not be renewed: {}", trouble.failure.message).into(),
@@ -165,6 +168,7 @@ impl Table {
         self.lose_claim(index, position, reason);
     }
 
+    #[cold]
     fn lose_claim(&mut self, index: usize, position: usize, reason: Cow<'static, str>) {
         let slot = &mut self.slots[index];
         let (key, claim) = (slot.key.clone(), &mut slot.claims[position]);

@@ -7,7 +7,7 @@ use futures_util::task::AtomicWaker;
 use smallvec::SmallVec;
 
 use super::acquire::Acquiring;
-use super::claim::{Claim, State};
+use super::claim::{Claim, Releasers, State};
 use super::{Agenda, Item, Table};
 use crate::clock::{NEVER, Time};
 use crate::key::Keys;
@@ -65,8 +65,10 @@ pub(super) struct Call {
     pub is_fenced: bool,
     pub wants: SmallVec<[Want; 1]>,
     pub phase: Phase,
-    /// While acquiring, the wants that are queued. While ending, the releases that are awaited.
-    pub pending: usize,
+    /// How many wants are queued.
+    pub queued: u16,
+    /// How many claims that it let go of are not yet left or passed on.
+    pub releases: u32,
     /// The calls that re-entered this one.
     pub nested: Vec<usize>,
     pub signal: Arc<Signal>,
@@ -123,7 +125,7 @@ impl Table {
                 self.withdraw(index, 0);
                 NEVER
             }
-            Phase::Ending { until, .. } if call.pending > 0 && self.now < until => until,
+            Phase::Ending { until, .. } if call.releases > 0 && self.now < until => until,
             Phase::Ending { .. } => {
                 self.remove(index);
                 NEVER
@@ -164,31 +166,27 @@ impl Table {
         }
     }
 
-    /// Takes the call's wants from position `from` on out of their queues and claims. An ending
-    /// call waits for the claims that nobody else has a use for.
+    /// Takes the call's wants from position `from` on out of their queues and claims. The call
+    /// will not answer before the claims that nobody else has a use for are left.
     pub(super) fn withdraw(&mut self, index: usize, from: usize) {
         let call = &mut self.calls[index];
-        let (serial, is_ending) = (call.serial, matches!(call.phase, Phase::Ending { .. }));
+        let serial = call.serial;
         for position in from..call.wants.len() {
             let call = &mut self.calls[index];
             let (slot, unneeded) =
                 match std::mem::replace(&mut call.wants[position].place, Place::Out) {
                     Place::Out => continue,
                     Place::Queued { slot } => {
-                        call.pending -= 1;
+                        call.queued -= 1;
                         (slot, self.slots[slot].dequeue(serial))
                     }
                     Place::Holding(token) => {
                         (token.slot, self.slots[token.slot].detach(token, index))
                     }
                 };
-            if let Some(claim) = unneeded
-                && is_ending
-                && claim.state != State::Lost
-                && claim.releaser.is_none()
-            {
-                claim.releaser = Some(CallId { index, serial });
-                call.pending += 1;
+            if let Some(claim) = unneeded.filter(|claim| claim.state != State::Lost) {
+                claim.releasers.push(CallId { index, serial });
+                call.releases += 1;
             }
             self.mark(Item::Slot(slot));
         }
@@ -204,11 +202,13 @@ impl Table {
         self.mark(Item::Call(index));
     }
 
-    /// Tells a call that one of the releases it waits for is over.
-    pub(super) fn released(&mut self, releaser: Option<CallId>) {
-        if let Some(id) = releaser.filter(|id| self.call(*id).is_some()) {
-            self.calls[id.index].pending -= 1;
-            self.mark(Item::Call(id.index));
+    /// Tells the calls that one of the releases they wait for is over.
+    pub(super) fn released(&mut self, releasers: Releasers) {
+        for id in &releasers {
+            if self.call(*id).is_some() {
+                self.calls[id.index].releases -= 1;
+                self.mark(Item::Call(id.index));
+            }
         }
     }
 

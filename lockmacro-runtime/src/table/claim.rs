@@ -3,8 +3,6 @@
 //! A claim has at most one request in flight, and its token is inserted at most once. So no
 //! request, however late it lands, can bring back an entry that the claim has left.
 
-use std::mem::Discriminant;
-
 use smallvec::SmallVec;
 
 use super::call::{CallId, Terms};
@@ -34,10 +32,24 @@ pub(super) enum State {
     Left,
 }
 
+/// The calls that wait for a claim to be left or passed on.
+pub(super) type Releasers = SmallVec<[CallId; 1]>;
+
+/// What must be remembered of a request until it is answered.
 #[derive(Clone, Copy)]
-pub(super) struct Flight {
-    pub sent: Time,
-    pub verb: Verb,
+pub(super) enum Flight {
+    /// A take or a renewal.
+    Ask(Asked),
+    Leave {
+        keep: Time,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Asked {
+    sent: Time,
+    lease: Time,
+    pub may_queue: bool,
 }
 
 pub(super) struct Claim {
@@ -45,8 +57,7 @@ pub(super) struct Claim {
     pub terms: Terms,
     pub state: State,
     pub holders: SmallVec<[usize; 2]>,
-    /// The call that waits for this claim to be left or passed on.
-    pub releaser: Option<CallId>,
+    pub releasers: Releasers,
     pub flight: Option<Flight>,
     /// When to send the next request.
     pub due: Time,
@@ -61,8 +72,8 @@ pub(super) struct Claim {
     pub wants_fence: bool,
     /// Whether any call has held it.
     pub used: bool,
-    /// Which request's present run of failures has been logged.
-    pub reported: Option<Discriminant<Verb>>,
+    /// Whether the present run of failures to renew, or to leave, has been logged.
+    pub is_reported: bool,
     echoes_left: u8,
     turn_ends: Time,
     /// The end that `max_hold` set, once the body has started.
@@ -83,7 +94,7 @@ impl Claim {
             terms,
             state,
             holders: SmallVec::new(),
-            releaser: None,
+            releasers: Releasers::new(),
             flight: None,
             due: NEVER,
             deadline: NEVER,
@@ -92,7 +103,7 @@ impl Claim {
             fence: 0,
             wants_fence: false,
             used: false,
-            reported: None,
+            is_reported: false,
             echoes_left: 0,
             turn_ends: 0,
             end: NEVER,
@@ -171,43 +182,49 @@ impl Claim {
         self.terms.ttl.min(left + left / 32 + 50 * MILLI)
     }
 
-    fn ask(&self, may_queue: bool, now: Time) -> Ask {
+    fn place_life(&self) -> Time {
+        PLACE_LIFE.min(self.terms.ttl)
+    }
+
+    fn ask(&mut self, may_queue: bool, now: Time) -> Ask {
         let Terms { mode, ttl, .. } = self.terms;
         let reserved = match self.reserved {
             0 => 0,
             min_hold => min_hold + ttl.min(SECOND),
         };
+        let lease = self.lease(now).max(reserved);
+        self.send(Flight::Ask(Asked {
+            sent: now,
+            lease,
+            may_queue,
+        }));
         Ask {
             mode,
-            lease: self.lease(now).max(reserved),
+            lease,
             wants_fence: self.wants_fence && self.fence == 0,
             time_left: self.deadline.saturating_sub(now),
-            place: if may_queue { PLACE_LIFE.min(ttl) } else { 0 },
+            place: if may_queue { self.place_life() } else { 0 },
         }
     }
 
     pub fn take(&mut self, may_queue: bool, now: Time) -> Verb {
         let ask = self.ask(may_queue, now);
         self.trust_place(now, ask.place);
-        self.send(Verb::Take(ask), now)
+        Verb::Take(ask)
     }
 
     /// The request that is due for a claim that has been taken.
     pub fn follow_up(&mut self, now: Time) -> Verb {
-        let verb = match self.state {
-            State::Leaving | State::Left => Verb::Leave {
-                mode: self.terms.mode,
-                keep: self.keep_until.saturating_sub(now),
-            },
-            state => Verb::Renew(self.ask(state == State::Queued, now)),
-        };
-        self.send(verb, now)
+        if !self.is_leaving() {
+            return Verb::Renew(self.ask(self.state == State::Queued, now));
+        }
+        let (mode, keep) = (self.terms.mode, self.keep_until.saturating_sub(now));
+        self.send(Flight::Leave { keep });
+        Verb::Leave { mode, keep }
     }
 
-    fn send(&mut self, verb: Verb, sent: Time) -> Verb {
-        self.flight = Some(Flight { sent, verb });
-        self.due = NEVER;
-        verb
+    fn send(&mut self, flight: Flight) {
+        (self.flight, self.due) = (Some(flight), NEVER);
     }
 
     /// A grant that comes by push may be old. It is good for as long as the place was.
@@ -215,22 +232,22 @@ impl Claim {
         (self.deadline, self.expires) = (safe_until(sent, life), sent + life);
     }
 
-    pub fn queued(&mut self, sent: Time, ask: Ask, ask_again_at: Time) {
+    pub fn queued(&mut self, Asked { sent, .. }: Asked, ask_again_at: Time) {
         self.state = State::Queued;
-        self.trust_place(sent, ask.place);
-        self.due = self.due.min(ask_again_at).min(sent + ask.place / 3);
+        self.trust_place(sent, self.place_life());
+        self.due = self.due.min(ask_again_at).min(sent + self.place_life() / 3);
     }
 
-    pub fn granted(&mut self, sent: Time, ask: Ask, fence: i64, now: Time) {
+    pub fn granted(&mut self, asked: Asked, fence: i64, now: Time) {
         if self.is_pending() {
             self.hold(fence, now);
             (self.deadline, self.expires) = (0, 0);
         } else if self.fence == 0 {
             self.fence = fence;
         }
-        let lease = ask.lease.min(self.terms.ttl);
+        let (sent, lease) = (asked.sent, asked.lease.min(self.terms.ttl));
         self.deadline = self.deadline.max(safe_until(sent, lease));
-        self.expires = self.expires.max(sent + ask.lease);
+        self.expires = self.expires.max(sent + asked.lease);
         let reaches_end = self.deadline >= self.end;
         let interval = if reaches_end { self.terms.ttl } else { lease } / 3;
         self.due = self.due.min(sent + interval);
@@ -261,7 +278,7 @@ impl Claim {
     }
 
     pub fn leave(&mut self, now: Time) {
-        self.state = State::Leaving;
+        (self.state, self.is_reported) = (State::Leaving, false);
         self.due = now;
         let lapses = self.expires.max(self.keep_until).max(now + self.terms.ttl);
         self.deadline = lapses + ECHOES.iter().sum::<Time>();

@@ -41,6 +41,7 @@ impl Table {
     }
 
     /// The call no longer has `key`. One that has not started yet asks again.
+    #[cold]
     pub(super) fn lose(&mut self, index: usize, key: Key, reason: Cow<'static, str>) {
         let call = &mut self.calls[index];
         match call.phase {

@@ -32,8 +32,8 @@ impl Table {
             let slot = &mut self.slots[index];
             let claim = &mut slot.claims[position];
             if is_wanted {
-                let releaser = claim.releaser.take();
-                self.released(releaser);
+                let releasers = std::mem::take(&mut claim.releasers);
+                self.released(releasers);
             // An answer on its way may refuse the waiter that is in the way.
             } else if claim.flight.is_none() || slot.waiters.is_empty() {
                 claim.leave(self.now);
@@ -46,8 +46,8 @@ impl Table {
         let (now, mut next) = (self.now, NEVER);
         let has_lapsed = |claim: &Claim| claim.is_leaving() && claim.deadline <= now;
         while let Some(position) = self.slots[index].claims.iter().position(has_lapsed) {
-            let releaser = self.slots[index].claims.remove(position).releaser;
-            self.released(releaser);
+            let releasers = self.slots[index].remove_claim(position);
+            self.released(releasers);
         }
         let slot = &mut self.slots[index];
         let retry_at = slot.retry_at();

@@ -32,11 +32,13 @@ impl Table {
                 self.give_to_front(index, position);
             }
             let claim = &mut self.slots[index].claims[position];
-            if !claim.holders.is_empty() {
-                let releaser = claim.releaser.take();
-                self.released(releaser);
-            } else if matches!(claim.state, State::Held | State::Lost) {
-                claim.leave(self.now);
+            match (claim.holders.is_empty(), claim.state) {
+                (true, State::Held | State::Lost) => claim.leave(self.now),
+                (false, _) if !claim.releasers.is_empty() => {
+                    let releasers = std::mem::take(&mut claim.releasers);
+                    self.released(releasers);
+                }
+                _ => {}
             }
         }
     }
@@ -56,16 +58,17 @@ impl Table {
         );
         claim.attach(waiter.call.index);
         call.wants[waiter.position].place = Place::Holding(claim.token);
-        call.pending -= 1;
+        call.queued -= 1;
         self.mark(Item::Call(waiter.call.index));
     }
 
+    #[inline(never)]
     pub(super) fn serve_nested(&mut self, index: usize) {
-        while let claims = &mut self.slots[index].claims
+        while let claims = &self.slots[index].claims
             && let Some(position) = claims.iter().position(|claim| claim.holders.is_empty())
         {
-            let releaser = claims.remove(position).releaser;
-            self.released(releaser);
+            let releasers = self.slots[index].remove_claim(position);
+            self.released(releasers);
         }
         let parent = self.slots[index].parent.and_then(|id| self.call(id));
         let is_one_permit = parent.is_some_and(|call| matches!(call.terms.mode, Mode::Permits(_)));

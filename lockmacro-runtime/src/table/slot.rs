@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::answers::Trouble;
 use super::call::{CallId, Place};
-use super::claim::{Claim, State};
+use super::claim::{Claim, Releasers, State};
 use super::serve::Verdict;
 use super::{Agenda, Item, Table};
 use crate::Mode;
@@ -72,6 +72,10 @@ impl Slot {
         let claim = &mut self.claims[position];
         claim.holders.retain(|holder| *holder != call);
         claim.holders.is_empty().then_some(claim)
+    }
+
+    pub fn remove_claim(&mut self, position: usize) -> Releasers {
+        self.claims.remove(position).releasers
     }
 
     pub fn stop_waiting(&mut self, serial: Serial) {
@@ -150,7 +154,7 @@ impl Table {
         };
         let slot_index = *entry.or_insert_with(|| self.slots.insert(new_slot())).get();
         want.place = Place::Queued { slot: slot_index };
-        call.pending += 1;
+        call.queued += 1;
 
         let slot = &mut self.slots[slot_index];
         let waiter = Waiter {
