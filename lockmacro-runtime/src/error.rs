@@ -2,11 +2,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crate::store::Key;
+
 /// Why a locked call gave no value. [`kind`](Self::kind) tells whether its body started.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockError {
     kind: LockErrorKind,
-    key: Arc<str>,
+    key: Key,
     message: Cow<'static, str>,
 }
 
@@ -31,9 +33,13 @@ impl LockError {
         key: impl Into<Arc<str>>,
         message: impl Into<Cow<'static, str>>,
     ) -> Self {
+        Self::on(kind, Key::from(&*key.into()), message)
+    }
+
+    pub(crate) fn on(kind: LockErrorKind, key: Key, message: impl Into<Cow<'static, str>>) -> Self {
         Self {
             kind,
-            key: key.into(),
+            key,
             message: message.into(),
         }
     }
@@ -43,10 +49,10 @@ impl LockError {
     }
 
     pub(crate) fn caused_by(self, source: &str) -> Self {
-        Self::new(self.kind, self.key, format!("{source}: {}", self.message))
+        Self::on(self.kind, self.key, format!("{source}: {}", self.message))
     }
 
-    pub(crate) fn about(self, key: Arc<str>) -> Self {
+    pub(crate) fn about(self, key: Key) -> Self {
         Self { key, ..self }
     }
 

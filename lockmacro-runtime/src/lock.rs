@@ -249,7 +249,7 @@ impl Lock {
     pub(crate) fn checked_locker(&self) -> Result<Locker, LockError> {
         let key = || self.0.request.keys.first().cloned().unwrap_or_default();
         match (self.0.mistake, &self.0.locker) {
-            (Some(mistake), _) => Err(LockError::new(LockErrorKind::Invalid, key(), mistake)),
+            (Some(mistake), _) => Err(LockError::on(LockErrorKind::Invalid, key(), mistake)),
             (None, Some(locker)) => Ok(locker.clone()),
             (None, None) => scope::current_locker().map_err(|error| error.about(key())),
         }

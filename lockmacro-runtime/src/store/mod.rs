@@ -16,7 +16,8 @@ use tokio::sync::oneshot;
 use crate::clock::Time;
 use crate::{LockError, LockErrorKind, LockStatus, Mode};
 
-pub type Key = Arc<str>;
+/// One word, where `Arc<str>` is two.
+pub type Key = arcstr::ArcStr;
 pub type Serial = NonZeroU64;
 pub type Ops = Vec<Op>;
 pub type Answers = Vec<(Token, Outcome)>;
@@ -174,7 +175,7 @@ impl Failure {
     }
 
     pub fn about(&self, key: Key) -> LockError {
-        LockError::new(self.kind, key, self.message.clone())
+        LockError::on(self.kind, key, self.message.clone())
     }
 }
 

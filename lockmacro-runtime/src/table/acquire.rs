@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::call::{Call, CallId, PARENT_ENDED, Phase, Place, Request, Signal, Want};
-use super::{Agenda, Item, Table};
+use super::{Item, Table};
 use crate::LockErrorKind::{Busy, Invalid, Lost, Unavailable};
 use crate::clock::{MILLI, NEVER, Time};
 use crate::store::Key;
@@ -66,7 +66,7 @@ impl Table {
                 .filter(|_| reenters);
             if let Some(parent) = parent {
                 check_reentry(self.calls[parent.index].terms.mode, request.terms.mode)
-                    .map_err(|message| LockError::new(Invalid, key.clone(), message))?;
+                    .map_err(|message| LockError::on(Invalid, key.clone(), message))?;
             }
             let (key, place) = (key.clone(), Place::Out);
             wants.push(Want { key, parent, place });
@@ -96,7 +96,7 @@ impl Table {
             releases: 0,
             nested: Vec::new(),
             signal,
-            agenda: Agenda::EMPTY,
+            is_marked: false,
         });
         self.mark(Item::Call(index));
         Ok(CallId { index, serial })
@@ -188,11 +188,11 @@ impl Table {
         if !enclosed {
             let message = "the locker is shut down";
             return (self.closed)
-                .then(|| LockError::new(Unavailable, wants[0].key.clone(), message));
+                .then(|| LockError::on(Unavailable, wants[0].key.clone(), message));
         }
         let is_orphan = |want: &&Want| want.parent.is_some_and(|id| self.running(id).is_none());
         let orphan = wants.iter().find(is_orphan)?;
-        Some(LockError::new(Lost, orphan.key.clone(), PARENT_ENDED))
+        Some(LockError::on(Lost, orphan.key.clone(), PARENT_ENDED))
     }
 
     fn ask_for_the_rest(&mut self, index: usize, patient: bool) {
@@ -210,7 +210,7 @@ impl Table {
         for position in 0..self.calls[index].wants.len() {
             let call = &self.calls[index];
             if let Place::Queued { slot } = call.wants[position].place {
-                self.slots[slot].stop_waiting(call.serial);
+                self.slots[slot].waiters.stop_waiting(call.serial);
                 self.mark(Item::Slot(slot));
             }
         }
@@ -305,14 +305,14 @@ impl Table {
             None => {
                 let timeout = Duration::from_nanos(self.timeout);
                 let message = format!("the store gave no usable answer within {timeout:?}");
-                LockError::new(Unavailable, key, message)
+                LockError::on(Unavailable, key, message)
             }
         }
     }
 }
 
 fn busy(key: Key) -> LockError {
-    LockError::new(Busy, key, "another call holds it or is queued for it")
+    LockError::on(Busy, key, "another call holds it or is queued for it")
 }
 
 /// A nested call can rest on the enclosing lease only if that keeps out everyone it must.

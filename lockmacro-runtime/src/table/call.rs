@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::acquire::Acquiring;
 use super::claim::{Claim, Releasers, State};
-use super::{Agenda, Item, Table};
+use super::{Item, Table};
 use crate::clock::{NEVER, Time};
 use crate::key::Keys;
 use crate::store::{Key, Serial, Token};
@@ -72,7 +72,7 @@ pub(super) struct Call {
     /// The calls that re-entered this one.
     pub nested: Vec<usize>,
     pub signal: Arc<Signal>,
-    pub agenda: Agenda,
+    pub is_marked: bool,
 }
 
 pub(super) enum Phase {
@@ -215,7 +215,7 @@ impl Table {
     /// Removes a call that is ending, and posts its result.
     pub(super) fn remove(&mut self, index: usize) {
         let call = self.calls.remove(index);
-        self.timers.cancel(Item::Call(index), &call.agenda);
+        self.timers.cancel(Item::Call(index));
         for parent in call.wants.iter().filter_map(|want| want.parent) {
             if self.call(parent).is_some() {
                 self.calls[parent.index]

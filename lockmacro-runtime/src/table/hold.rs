@@ -51,7 +51,7 @@ impl Table {
             }
             Phase::Running { started, .. } => {
                 let is_own_lease = call.wants.iter().any(|want| want.parent.is_none());
-                let error = LockError::new(LockErrorKind::Lost, key, reason);
+                let error = LockError::on(LockErrorKind::Lost, key, reason);
                 if is_own_lease || call.terms.max_hold < NEVER {
                     let (error, held) = (error.clone(), self.now - started);
                     self.effects.incidents.push(Incident::Lost { error, held });

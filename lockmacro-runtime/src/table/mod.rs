@@ -20,6 +20,8 @@ mod shutdown;
 #[cfg(test)]
 mod simulation;
 mod slot;
+mod timers;
+mod waiters;
 
 use std::collections::VecDeque;
 use std::hash::RandomState;
@@ -30,10 +32,12 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use self::agenda::{Agenda, Item, Timers};
+use self::agenda::Item;
 use self::call::Call;
 pub use self::call::{CallId, Request, Signal, Terms};
 use self::slot::Slot;
+use self::timers::Timers;
+use self::waiters::Spares;
 use crate::clock::Time;
 use crate::observe::Incident;
 use crate::store::{Ops, Serial};
@@ -49,6 +53,7 @@ pub struct Table {
     slots: Slab<Slot>,
     slots_by_key: HashTable<usize>,
     hasher: RandomState,
+    spares: Spares,
     /// Orders calls, arrivals at a slot and claims among each other.
     last_serial: u64,
     timers: Timers,
@@ -82,6 +87,7 @@ impl Table {
         self.answer_drains();
         if self.calls.capacity().max(self.slots.capacity()) > KEPT_CAPACITY && self.size() == 0 {
             (self.calls, self.slots, self.slots_by_key, self.marked) = Default::default();
+            self.timers = Timers::default();
         }
         let Effects {
             ops,

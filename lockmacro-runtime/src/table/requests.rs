@@ -85,14 +85,18 @@ impl Table {
             // A take that overtook our own leave would be refused for no reason.
             State::Leaving => {
                 let both_read = claim.terms.mode == Mode::Read && terms.mode == Mode::Read;
-                slot.trouble.is_some() || slot.impatient > 0 && !both_read
+                slot.trouble.is_some() || slot.waiters.impatient() > 0 && !both_read
             }
             State::Left => false,
         };
         if slot.claims.iter().any(comes_first) {
             return NEVER;
         }
-        let poll_at = if slot.impatient == 0 { slot.poll_at } else { 0 };
+        let poll_at = if slot.waiters.impatient() == 0 {
+            slot.poll_at
+        } else {
+            0
+        };
         let not_before = poll_at.max(slot.retry_at());
         if self.now < not_before {
             return not_before;
@@ -108,7 +112,7 @@ impl Table {
             .iter()
             .filter(|claim| claim.is_pending())
             .count();
-        for waiter in pending..self.leading(index, &terms, room) {
+        for place in pending..self.leading(index, &terms, room) {
             let token = Token {
                 slot: index,
                 serial: self.serial(),
@@ -117,7 +121,7 @@ impl Table {
                 Claim::new(token, terms, State::Taking),
                 &mut self.slots[index],
             );
-            let waiter = slot.waiters[waiter];
+            let waiter = slot.waiters.get(place).expect("it was counted");
             claim.wants_fence = self.calls[waiter.call.index].is_fenced;
             let take = claim.take(waiter.patient, self.now);
             self.effects.ops.push(slot.op(token, take));

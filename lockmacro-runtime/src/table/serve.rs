@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::call::Place;
 use super::claim::{Claim, State};
-use super::slot::Waiter;
+use super::waiters::Waiter;
 use super::{Item, Table};
 use crate::Mode;
 use crate::store::{Serial, Token};
@@ -48,10 +48,6 @@ impl Table {
         let Some(waiter) = slot.waiters.pop_front() else {
             return;
         };
-        slot.impatient -= usize::from(!waiter.patient);
-        if slot.waiters.is_empty() {
-            slot.waiters.shrink_to_fit();
-        }
         let (claim, call) = (
             &mut slot.claims[position],
             &mut self.calls[waiter.call.index],
@@ -95,7 +91,7 @@ impl Table {
     /// Answers Busy only on good evidence, so never in an outage.
     pub(super) fn refuse_the_blocked(&mut self, index: usize) {
         let slot = &mut self.slots[index];
-        if slot.impatient == 0 {
+        if slot.waiters.impatient() == 0 {
             slot.verdict = None;
             return;
         }
@@ -131,7 +127,7 @@ impl Table {
             });
         let mut refused: SmallVec<[Waiter; 4]> = from_both_ends
             .filter(|waiter| !waiter.patient)
-            .take(slot.impatient)
+            .take(slot.waiters.impatient())
             .filter(|waiter| is_busy(waiter, self.calls[waiter.call.index].terms.mode))
             .copied()
             .collect();

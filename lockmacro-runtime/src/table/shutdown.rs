@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use super::call::{Call, Phase};
 use super::{Item, Table};
-use crate::clock::{MILLI, Time};
+use crate::clock::{MILLI, NEVER, Time};
 
 /// A check visits every call, so it is not made after every input.
 const CHECK_INTERVAL: Time = 20 * MILLI;
@@ -20,10 +20,21 @@ impl Table {
         }
     }
 
-    pub(super) fn answer_drains(&mut self) {
-        if self.drains.is_empty() || self.now < self.check_drains_at && self.size() > 0 {
-            return;
+    pub(super) fn next_drain_check(&self) -> Time {
+        match self.drains.is_empty() {
+            true => NEVER,
+            false => self.check_drains_at,
         }
+    }
+
+    pub(super) fn answer_drains(&mut self) {
+        if !self.drains.is_empty() && (self.check_drains_at <= self.now || self.size() == 0) {
+            self.check_drains();
+        }
+    }
+
+    #[cold]
+    fn check_drains(&mut self) {
         let runs = |call: &Call| matches!(call.phase, Phase::Running { .. } | Phase::Lost { .. });
         let released = self.slots.iter().all(|(_, slot)| slot.is_released())
             && !self.calls.iter().any(|(_, call)| runs(call));
@@ -36,7 +47,6 @@ impl Table {
         }
         if let Some(until) = self.drains.iter().map(|(until, _)| *until).min() {
             self.check_drains_at = until.min(self.now + CHECK_INTERVAL);
-            self.timers.file(self.check_drains_at, Item::Drains);
         }
     }
 }

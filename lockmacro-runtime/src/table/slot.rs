@@ -1,6 +1,5 @@
 //! One key in this process: its queue of calls, and the claims that serve them.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use smallvec::SmallVec;
@@ -9,7 +8,8 @@ use super::answers::Trouble;
 use super::call::{CallId, Place};
 use super::claim::{Claim, Releasers, State};
 use super::serve::Verdict;
-use super::{Agenda, Item, Table};
+use super::waiters::{Waiter, Waiters};
+use super::{Item, Table};
 use crate::Mode;
 use crate::clock::{NEVER, Time};
 use crate::mode::Company;
@@ -20,35 +20,17 @@ pub(super) struct Slot {
     /// Set where the slot orders the calls nested in one holder. Its claims then exist only here.
     pub parent: Option<CallId>,
     hash: u64,
-    /// Oldest call first.
-    pub waiters: VecDeque<Waiter>,
-    /// How many of the waiters are not patient.
-    pub impatient: usize,
+    pub waiters: Waiters,
     /// Oldest first. Those that are pending have the same terms.
     pub claims: SmallVec<[Claim; 1]>,
     pub trouble: Option<Box<Trouble>>,
     pub verdict: Option<Verdict>,
     /// While a foreign client holds the key, when to look again.
     pub poll_at: Time,
-    pub agenda: Agenda,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Waiter {
-    pub call: CallId,
-    /// Which of the call's wants this is.
-    pub position: usize,
-    pub arrived: Serial,
-    /// One that is not patient waits only to learn whether the key is free.
-    pub patient: bool,
+    pub is_marked: bool,
 }
 
 impl Slot {
-    fn find_waiter(&self, serial: Serial) -> Result<usize, usize> {
-        self.waiters
-            .binary_search_by_key(&serial, |waiter| waiter.call.serial)
-    }
-
     pub fn find_claim(&self, token: Token) -> Option<usize> {
         let serial = |claim: &Claim| claim.token.serial;
         self.claims.binary_search_by_key(&token.serial, serial).ok()
@@ -56,8 +38,7 @@ impl Slot {
 
     /// Removes a waiter, and returns a claim if that leaves it with nobody to serve.
     pub fn dequeue(&mut self, serial: Serial) -> Option<&mut Claim> {
-        let waiter = self.waiters.remove(self.find_waiter(serial).ok()?)?;
-        self.impatient -= usize::from(!waiter.patient);
+        self.waiters.remove(serial)?;
         let claims = self.waiters.is_empty().then_some(&mut self.claims)?;
         // A grant can come in the same batch of answers as the refusal of another key.
         let is_fresh = |claim: &Claim| claim.state == State::Held && !claim.used;
@@ -76,13 +57,6 @@ impl Slot {
 
     pub fn remove_claim(&mut self, position: usize) -> Releasers {
         self.claims.remove(position).releasers
-    }
-
-    pub fn stop_waiting(&mut self, serial: Serial) {
-        if let Ok(position) = self.find_waiter(serial) {
-            let was_patient = std::mem::take(&mut self.waiters[position].patient);
-            self.impatient += usize::from(was_patient);
-        }
     }
 
     pub fn is_released(&self) -> bool {
@@ -144,13 +118,12 @@ impl Table {
             key: want.key.clone(),
             parent: want.parent,
             hash,
-            waiters: VecDeque::with_capacity(1),
-            impatient: 0,
+            waiters: Waiters::default(),
             claims: SmallVec::new(),
             trouble: None,
             verdict: None,
             poll_at: 0,
-            agenda: Agenda::EMPTY,
+            is_marked: false,
         };
         let slot_index = *entry.or_insert_with(|| self.slots.insert(new_slot())).get();
         want.place = Place::Queued { slot: slot_index };
@@ -163,14 +136,7 @@ impl Table {
             arrived,
             patient,
         };
-        match slot.waiters.back() {
-            Some(last) if last.call.serial > serial => {
-                let (Ok(place) | Err(place)) = slot.find_waiter(serial);
-                slot.waiters.insert(place, waiter);
-            }
-            _ => slot.waiters.push_back(waiter),
-        }
-        slot.impatient += usize::from(!patient);
+        slot.waiters.insert(waiter, &mut self.spares);
         if let Some(trouble) = &mut slot.trouble {
             trouble.hurry(self.now);
         }
@@ -187,17 +153,17 @@ impl Table {
             self.drop_unwanted_claims(index);
             self.follow_up(index).min(self.open_claims(index))
         };
-        let slot = &self.slots[index];
-        if slot.waiters.is_empty() && slot.claims.is_empty() {
-            let slot = self.slots.remove(index);
-            self.timers.cancel(Item::Slot(index), &slot.agenda);
-            if let Ok(entry) = self
-                .slots_by_key
-                .find_entry(slot.hash, |other| *other == index)
-            {
-                entry.remove();
-            }
+        let slot = &mut self.slots[index];
+        slot.waiters.trim(&mut self.spares);
+        if !slot.waiters.is_empty() || !slot.claims.is_empty() {
+            return next;
         }
-        next
+        let is_this = |other: &usize| *other == index;
+        if let Ok(entry) = self.slots_by_key.find_entry(slot.hash, is_this) {
+            entry.remove();
+        }
+        self.slots.remove(index);
+        self.timers.cancel(Item::Slot(index));
+        NEVER
     }
 }
