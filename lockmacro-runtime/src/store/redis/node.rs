@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, RedisError, RedisResult};
@@ -37,9 +37,10 @@ pub struct Node {
     pub health: Mutex<Health>,
     pub is_subscribed: AtomicBool,
     pub blocking: BlockingLane,
-    keepers: Mutex<KeepersPipe>,
-    /// Read by every call on every thread, which must not write to memory that they share.
+    // Every call reads these two, and must not write to memory that other threads' calls read.
+    keepers_pipe: ArcSwapOption<Pipe>,
     lanes: ArcSwap<Lanes>,
+    reconnect_at: Mutex<Time>,
     /// While false, no task of this node wakes up.
     is_active: Sender<bool>,
     /// Its opposite, which callers on many threads can read for free.
@@ -79,12 +80,6 @@ impl News {
     }
 }
 
-#[derive(Default)]
-struct KeepersPipe {
-    pipe: Option<Arc<Pipe>>,
-    reconnect_at: Time,
-}
-
 type Lanes = Vec<Arc<Pipe>>;
 
 impl Node {
@@ -104,7 +99,8 @@ impl Node {
                 health: Mutex::default(),
                 is_subscribed: AtomicBool::new(false),
                 blocking: BlockingLane::default(),
-                keepers: Mutex::default(),
+                keepers_pipe: ArcSwapOption::empty(),
+                reconnect_at: Mutex::new(0),
                 lanes: ArcSwap::default(),
                 is_active,
                 is_asleep: AtomicBool::new(true),
@@ -127,7 +123,12 @@ impl Node {
             Via::Keeper => {}
         }
         while !ops.is_empty() {
-            self.keepers_pipe().offer(&mut ops, redis, self);
+            if let Some(pipe) = &*self.keepers_pipe.load() {
+                pipe.offer(&mut ops, redis, self);
+            }
+            if !ops.is_empty() {
+                self.reconnect();
+            }
         }
         // After queueing, because the supervisor looks for work after it has cleared the flag.
         if self.is_asleep.load(Ordering::SeqCst) && self.is_asleep.swap(false, Ordering::SeqCst) {
@@ -135,19 +136,19 @@ impl Node {
         }
     }
 
-    fn keepers_pipe(self: &Arc<Node>) -> Arc<Pipe> {
-        let mut keepers = self.keepers.lock();
-        if let Some(pipe) = &keepers.pipe
-            && pipe.closed_at().is_none()
-        {
-            return pipe.clone();
+    /// Gives the keeper a pipe, unless another thread just has.
+    fn reconnect(self: &Arc<Node>) {
+        let mut reconnect_at = self.reconnect_at.lock();
+        let is_open = |pipe: Arc<Pipe>| pipe.closed_at().is_none();
+        if self.keepers_pipe.load_full().is_some_and(is_open) {
+            return;
         }
         let (pipe, now) = (Pipe::new(keeper::runtime(), self, true), real_now());
-        let delay = keepers.reconnect_at.saturating_sub(now).min(RECONNECT);
-        (keepers.pipe, keepers.reconnect_at) = (Some(pipe.clone()), now + delay + RECONNECT);
-        drop(keepers);
+        let delay = reconnect_at.saturating_sub(now).min(RECONNECT);
+        *reconnect_at = now + delay + RECONNECT;
+        self.keepers_pipe.store(Some(pipe.clone()));
+        drop(reconnect_at);
         pipe.start(keeper::runtime(), self.client.clone(), delay);
-        pipe
     }
 
     fn offer_to_lane(self: &Arc<Node>, ops: &mut Ops, redis: &Redis) {
@@ -176,13 +177,15 @@ impl Node {
     }
 
     pub fn is_sound(&self) -> bool {
-        let keepers = self.keepers.lock();
-        keepers.pipe.as_ref().is_some_and(|pipe| pipe.is_sound())
+        self.keepers_pipe
+            .load()
+            .as_ref()
+            .is_some_and(|pipe| pipe.is_sound())
     }
 
     fn all_pipes(&self) -> Vec<Arc<Pipe>> {
         let mut pipes = self.lanes.load().to_vec();
-        pipes.extend(self.keepers.lock().pipe.clone());
+        pipes.extend(self.keepers_pipe.load_full());
         pipes
     }
 

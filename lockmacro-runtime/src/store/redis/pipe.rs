@@ -25,7 +25,7 @@ use tokio::task::coop::unconstrained;
 use super::Redis;
 use super::batch::{Batch, Session};
 use super::inbox::Inbox;
-use super::node::{Node, TICK};
+use super::node::{self, Node, TICK};
 use super::results::Results;
 use crate::clock::{NEVER, Time, real_now};
 use crate::store::{Failure, Ops, Via};
@@ -82,9 +82,9 @@ impl Pipe {
             if delay > 0 {
                 tokio::time::sleep(std::time::Duration::from_nanos(delay)).await;
             }
-            match super::node::connect(&client).await {
+            match node::connect(&client).await {
                 Ok(connection) => pipe.0.serve(connection).await,
-                Err(error) => pipe.0.close(&super::node::failure_of(&client, &error)),
+                Err(error) => pipe.0.close(&node::failure_of(&client, &error)),
             }
         });
         let mut state = self.state.lock();
@@ -110,11 +110,14 @@ impl Pipe {
 
     /// Sends a lone caller's batch. False if the task has work to do.
     fn send_alone(&self, redis: &Redis, node: &Node) -> bool {
-        self.state.try_lock().is_some_and(|mut state| {
-            !state.is_crowded
-                && state.in_flight.is_empty()
-                && state.advance(&self.inbox, redis, node).is_none()
-        })
+        let is_alone = |state: &MutexGuard<State>| !state.is_crowded && state.in_flight.is_empty();
+        self.state
+            .try_lock()
+            .filter(is_alone)
+            .is_some_and(|mut state| {
+                state.begin_exchanges(&self.inbox, redis, node);
+                state.poll_exchanges().is_none()
+            })
     }
 
     pub fn closed_at(&self) -> Option<Time> {
@@ -197,23 +200,20 @@ impl Pipe {
             self.task_waker.register(context.waker());
             // tokio runs a task that was just woken next, so without this each batch would be one op.
             has_yielded = !has_yielded && self.state.lock().is_filling(&self.inbox);
-            match has_yielded {
-                true => context.waker().wake_by_ref(),
-                false => self.work(),
+            if has_yielded {
+                context.waker().wake_by_ref();
+            } else if let Some((node, redis)) = node::upgrade(&self.node) {
+                (self.state.lock()).begin_exchanges(&self.inbox, &redis, &node);
+                self.pass_on_answers(&redis, &node);
             }
             Poll::Pending
         })
         .await
     }
 
-    /// Sends what is queued, and passes on what has been answered.
-    fn work(&self) {
-        // Without them, the node is being dropped, which closes this pipe.
-        let (Some(redis), Some(node)) = (self.redis.upgrade(), self.node.upgrade()) else {
-            return;
-        };
+    fn pass_on_answers(&self, redis: &Redis, node: &Node) {
         let mut state = self.state.lock();
-        while let Some(answered) = state.advance(&self.inbox, &redis, &node) {
+        while let Some(answered) = state.poll_exchanges() {
             let exchange = Pin::new(&mut state.in_flight[answered].1);
             let replies = match exchange.take_output().expect("it is done") {
                 Ok(replies) => replies,
@@ -221,15 +221,17 @@ impl Pipe {
                     // Nobody may poll this exchange again.
                     state.link = None;
                     drop(state);
-                    return self.close(&super::node::failure_of(&node.client, &error));
+                    return self.close(&node::failure_of(&node.client, &error));
                 }
             };
             let (batch, _) = state.in_flight.remove(answered).expect("it is there");
             state.silent_for = 0;
-            let results = batch.decode(replies, &redis, &node, &mut state.session);
-            MutexGuard::unlocked(&mut state, || {
-                results.dispatch(&redis, &node, Via::Runtime);
-            });
+            let results = batch.decode(replies, redis, node, &mut state.session);
+            MutexGuard::unlocked(&mut state, || results.dispatch(redis, node, Via::Runtime));
+            // Only now, so that the task runs after the callers that were just woken.
+            if !self.inbox.lock().is_empty() {
+                self.task_waker.wake();
+            }
         }
     }
 }
@@ -241,9 +243,10 @@ impl Wake for Pipe {
 
     fn wake_by_ref(self: &Arc<Pipe>) {
         // The lock may be this thread's own.
-        match self.state.is_locked() {
-            true => self.task_waker.wake(),
-            false => self.work(),
+        if self.state.is_locked() {
+            self.task_waker.wake();
+        } else if let Some((node, redis)) = node::upgrade(&self.node) {
+            self.pass_on_answers(&redis, &node);
         }
     }
 }
@@ -258,9 +261,11 @@ impl State {
         self.is_crowded && !inbox.is_empty() && !inbox.has_full_batch()
     }
 
-    /// Sends what is in the inbox, and finds a batch that has been answered.
-    fn advance(&mut self, inbox: &Mutex<Inbox>, redis: &Redis, node: &Node) -> Option<usize> {
-        let (connection, waker) = self.link.as_ref()?;
+    /// Makes batches of what is in the inbox. Each is sent when it is first polled.
+    fn begin_exchanges(&mut self, inbox: &Mutex<Inbox>, redis: &Redis, node: &Node) {
+        let Some((connection, _)) = &self.link else {
+            return;
+        };
         while self.in_flight.len() < MOST_BATCHES_IN_FLIGHT {
             let Some((ops, is_one_callers)) = inbox.lock().take() else {
                 break;
@@ -272,7 +277,11 @@ impl State {
             self.in_flight
                 .push_back((batch, maybe_done(exchange.boxed())));
         }
-        let context = &mut Context::from_waker(waker);
+    }
+
+    /// Finds a batch that has been answered.
+    fn poll_exchanges(&mut self) -> Option<usize> {
+        let context = &mut Context::from_waker(&self.link.as_ref()?.1);
         let mut exchanges = self.in_flight.iter_mut().map(|(_, exchange)| exchange);
         exchanges.position(|exchange| exchange.poll_unpin(context).is_ready())
     }
