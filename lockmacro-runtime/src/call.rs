@@ -149,15 +149,22 @@ impl Call {
 
     /// Releases the lock, and is ready when that is done. An error says that the lease was lost.
     pub fn poll_release(&mut self, context: &mut Context) -> Poll<Result<(), LockError>> {
-        if std::mem::replace(&mut self.stage, Stage::Finished) == Stage::Open {
-            self.ask(context, Table::finish);
-        } else if self.lease.signal.result().is_none() {
-            self.lease.signal.waker.register(context.waker());
-        }
-        let Some(result) = self.lease.signal.result() else {
-            return Poll::Pending;
-        };
-        self.note_end(result.as_ref().err(), self.engine().now());
+        let Lease {
+            engine,
+            call,
+            signal,
+        } = &self.lease;
+        let is_open = std::mem::replace(&mut self.stage, Stage::Finished) == Stage::Open;
+        let finished_at = is_open.then(|| {
+            engine.call(self.via, Some(signal), |table, now| {
+                table.finish(*call);
+                now
+            })
+        });
+        let result = ready!(signal.poll_result(context));
+        // Only a thread's own round trip can have taken time since.
+        let now = finished_at.filter(|_| self.via != Via::Thread);
+        self.note_end(result.as_ref().err(), now.unwrap_or_else(|| engine.now()));
         Poll::Ready(if self.finishes_on_loss {
             Ok(())
         } else {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use smallvec::SmallVec;
@@ -235,6 +236,13 @@ impl Signal {
     pub fn result(&self) -> Option<Result<(), LockError>> {
         let error = self.ending.get()?.as_deref();
         Some(error.cloned().map_or(Ok(()), Err))
+    }
+
+    pub fn poll_result(&self, context: &Context) -> Poll<Result<(), LockError>> {
+        if self.ending.get().is_none() {
+            self.waker.register(context.waker());
+        }
+        self.result().map_or(Poll::Pending, Poll::Ready)
     }
 
     pub fn deadline(&self) -> Time {
