@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::clock::{NEVER, SECOND, TestClock, Time, real_now};
@@ -96,6 +96,16 @@ impl Engine {
         let now = self.now();
         state.table.catch_up(now);
         let result = input(&mut state.table, now);
+        self.conclude(state, via, awake);
+        result
+    }
+
+    fn conclude(
+        self: &Arc<Engine>,
+        mut state: MutexGuard<State>,
+        via: Via,
+        awake: Option<&Signal>,
+    ) {
         let effects = state.table.take_effects();
         let next_timer = state.table.next_timer();
         let rings = next_timer < state.wakes_at;
@@ -114,7 +124,6 @@ impl Engine {
         if let Some(effects) = effects {
             self.carry_out(effects, via, awake);
         }
-        result
     }
 
     fn carry_out(self: &Arc<Engine>, effects: Effects, via: Via, awake: Option<&Signal>) {

@@ -25,9 +25,16 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The parts of the name that `key` has in the store.
-    pub fn name<'a>(&'a self, key: &'a str) -> [&'a str; 3] {
-        [&self.prefix, key, &self.suffix]
+    pub fn write_name(&self, text: &mut String, key: &str) {
+        text.push_str(&self.prefix);
+        text.push_str(key);
+        text.push_str(&self.suffix);
+    }
+
+    pub fn full_name(&self, key: &str) -> String {
+        let mut name = String::with_capacity(64);
+        self.write_name(&mut name, key);
+        name
     }
 
     /// Leaves time for a second attempt on a new connection.

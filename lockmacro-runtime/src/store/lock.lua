@@ -1,4 +1,4 @@
--- Applies the request ARGV[i] to the lock KEYS[i], for each i.
+-- Applies the request on line i of ARGV[1] to the lock KEYS[i], for each i.
 --
 -- A lock is one string: "lockmacro/1", then " token,mode,standing,expiry" for each entry, holders
 -- first. The key expires with its last entry. Any other string belongs to a foreign client.
@@ -12,27 +12,29 @@
 -- (i, outcome, detail), except for a leave, keep or force that went well, or a lone holder's
 -- renewal. In place of an empty list it is 0, which costs the server less.
 
--- A lone holder, the usual case, needs no parsing.
-local values, released, rest = redis.call('MGET', unpack(KEYS)), 0
-for i = 1, #KEYS do
-  if values[i] == ARGV[i] then
-    -- The values already seen make room for the keys to delete.
-    released = released + 1
-    values[released] = KEYS[i]
+-- Lone holders, the usual case, need no parsing. If they all leave, one comparison shows it.
+local values = redis.call('MGET', unpack(KEYS))
+local all_exist, lines = pcall(table.concat, values, '\n')
+if all_exist and lines == ARGV[1] then
+  redis.call('DEL', unpack(KEYS))
+  return 0
+end
+local released, rest, i = {}, {}, 0
+for request in string.gmatch(ARGV[1], '[^\n]+') do
+  i = i + 1
+  if values[i] == request then
+    released[#released + 1] = KEYS[i]
   else
-    local verb, lease, value = string.match(ARGV[i], '^(%a+) (%d+) 0 (.*)')
+    local verb, lease, value = string.match(request, '^(%a+) (%d+) 0 (.*)')
     local is_done = value == values[i] and (
       verb == 'renew' and redis.pcall('PEXPIRE', KEYS[i], lease, 'GT') == 1
       or verb == 'keep' and redis.pcall('SET', KEYS[i], string.sub(value, 1, -4) .. 'k,0', 'PX', lease).ok
     )
-    if not is_done then
-      rest = rest or {}
-      rest[#rest + 1] = i
-    end
+    if not is_done then rest[#rest + 1] = { i, request } end
   end
 end
-if released > 0 then redis.call('DEL', unpack(values, 1, released)) end
-if not rest then return 0 end
+if released[1] then redis.call('DEL', unpack(released)) end
+if not rest[1] then return 0 end
 
 local FORMAT = 'lockmacro/1'
 
@@ -161,9 +163,10 @@ local function apply(key, request)
 end
 
 local replies = {}
-for _, i in ipairs(rest) do
+for _, item in ipairs(rest) do
+  local i, request = unpack(item)
   -- One key's error must not undo the answers for the others.
-  local ok, outcome, detail = pcall(apply, KEYS[i], ARGV[i])
+  local ok, outcome, detail = pcall(apply, KEYS[i], request)
   if not ok then outcome, detail = 'error', type(outcome) == 'table' and outcome.err or outcome end
   if outcome then replies[#replies + 1] = { i, outcome, detail or 0 } end
 end

@@ -59,7 +59,7 @@ impl Memory {
                 let message = "the memory store is simulating an outage";
                 Outcome::Failed(Failure::refusal(LockErrorKind::Unavailable, message))
             } else {
-                op.key = self.settings.name(&op.key).concat().into();
+                op.key = self.settings.full_name(&op.key).into();
                 world.apply(&self.owner, &op, now, &mut pushes)
             };
             op.conclude(outcome, &mut answers);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use redis::Value;
 
-use super::commands::{self, Commands};
+use super::commands::{Commands, Writer};
 use super::node::Node;
 use super::replies::{self, Next, ScriptReply};
 use super::results::Results;
@@ -101,7 +101,7 @@ impl Batch {
     }
 
     fn encode(&mut self, redis: &Redis, session: &mut Session) -> Commands {
-        let mut commands = Commands::default();
+        let mut commands = Writer::new(redis, self.ops.len() + 3);
         let going = |way| self.ops.iter().filter(move |op| op.detour.way == way);
         let mut scripted = going(Way::Script);
         while let Some(first) = scripted.clone().next() {
@@ -111,16 +111,12 @@ impl Batch {
             self.script_commands += 1 + usize::from(first.detour.asking);
             let count = if self.are_apart { 1 } else { CAPACITY };
             let is_loaded = std::mem::replace(&mut session.has_script, true);
-            commands.add(commands::script(
-                scripted.clone().take(count),
-                is_loaded,
-                redis,
-            ));
+            commands.script(scripted.clone().take(count), is_loaded);
             scripted.nth(count - 1);
         }
         for op in going(Way::Set) {
             if let Verb::Take(ask) = &op.verb {
-                commands.add(commands::set_if_free(op, ask, redis));
+                commands.set_if_free(op, ask);
             }
         }
         if self.asks_time {
@@ -133,7 +129,7 @@ impl Batch {
         if self.asks_info {
             commands.add(redis::cmd("INFO"));
         }
-        commands
+        commands.finish()
     }
 
     /// How long its connection may be silent before a new one is the better bet.

@@ -1,6 +1,5 @@
 //! The commands of one batch, and sending them.
 
-use std::io::Write;
 use std::sync::LazyLock;
 
 use redis::aio::MultiplexedConnection;
@@ -9,31 +8,14 @@ use redis::{Cmd, Connection, Pipeline, RedisResult, RedisWrite, Script, Value};
 use super::{Redis, format};
 use crate::store::{Ask, Op};
 
-/// Room for a token and the words around it, with a host name of ordinary length.
-const VALUE_ROOM: usize = 96;
-
 /// A lone caller's batch is one command, which costs less outside a pipeline.
-#[derive(Default)]
 pub enum Commands {
-    #[default]
     None,
     One(Cmd),
     Many(Pipeline),
 }
 
 impl Commands {
-    pub fn add(&mut self, command: Cmd) {
-        match self {
-            Commands::None => *self = Commands::One(command),
-            Commands::One(first) => {
-                let mut pipeline = Pipeline::new();
-                pipeline.add_command(first.take()).add_command(command);
-                *self = Commands::Many(pipeline);
-            }
-            Commands::Many(pipeline) => drop(pipeline.add_command(command)),
-        }
-    }
-
     /// Returns one reply for each command.
     pub async fn send(self, mut connection: MultiplexedConnection) -> RedisResult<Vec<Value>> {
         match &self {
@@ -59,54 +41,90 @@ impl Commands {
     }
 }
 
-/// One call of `lock.lua` for all of `ops`. `is_loaded` says that the server has the script.
-pub fn script<'a>(
-    ops: impl Iterator<Item = &'a Op> + Clone,
-    is_loaded: bool,
-    redis: &Redis,
-) -> Cmd {
-    static HASH: LazyLock<String> = LazyLock::new(|| Script::new(format::SCRIPT).get_hash().into());
-    let count = ops.clone().count();
-    let room: usize = ops.clone().map(|op| op.key.len() + VALUE_ROOM).sum();
-    let mut command = Cmd::with_capacity(3 + 2 * count, 64 + room);
-    let (name, script) = match is_loaded {
-        true => ("EVALSHA", HASH.as_str()),
-        false => ("EVAL", format::SCRIPT),
-    };
-    for word in [name, script, itoa::Buffer::new().format(count)] {
-        command.write_arg(word.as_bytes());
-    }
-    for op in ops.clone() {
-        add_name(&mut command, op, redis);
-    }
-    for op in ops {
-        redis
-            .identity
-            .write_request(&mut argument(&mut command), op);
-    }
-    command
+pub struct Writer<'a> {
+    redis: &'a Redis,
+    commands: Commands,
+    /// About how many there will be.
+    expected: usize,
+    /// The argument that is being put together.
+    text: String,
 }
 
-/// Takes a key that nobody holds or waits for.
-pub fn set_if_free(op: &Op, ask: &Ask, redis: &Redis) -> Cmd {
-    let mut command = Cmd::with_capacity(6, op.key.len() + VALUE_ROOM);
-    command.write_arg(b"SET");
-    add_name(&mut command, op, redis);
-    (redis.identity).write_lone_value(&mut argument(&mut command), op.token, ask.mode);
-    let lease = format::milliseconds(ask.lease);
-    for word in ["NX", "PX", itoa::Buffer::new().format(lease)] {
-        command.write_arg(word.as_bytes());
+impl Writer<'_> {
+    pub fn new(redis: &Redis, expected: usize) -> Writer<'_> {
+        Writer {
+            redis,
+            commands: Commands::None,
+            expected,
+            text: String::with_capacity(128),
+        }
     }
-    command
-}
 
-fn add_name(command: &mut Cmd, op: &Op, redis: &Redis) {
-    let name = redis.settings.name(&op.key);
-    name.into_iter().for_each(argument(command));
-}
+    pub fn add(&mut self, command: Cmd) {
+        match &mut self.commands {
+            Commands::None => self.commands = Commands::One(command),
+            Commands::One(first) => {
+                let mut pipeline = Pipeline::with_capacity(self.expected);
+                pipeline.add_command(first.take()).add_command(command);
+                self.commands = Commands::Many(pipeline);
+            }
+            Commands::Many(pipeline) => drop(pipeline.add_command(command)),
+        }
+    }
 
-/// Joins the texts that it is given into one argument, which ends when it is dropped.
-fn argument(command: &mut Cmd) -> impl FnMut(&str) {
-    let mut writer = command.writer_for_next_arg();
-    move |text| (writer.write_all(text.as_bytes())).expect("it writes to memory")
+    /// One call of `lock.lua` for all of `ops`. `is_loaded` says that the server has the script.
+    pub fn script<'a>(&mut self, ops: impl Iterator<Item = &'a Op> + Clone, is_loaded: bool) {
+        static HASH: LazyLock<String> =
+            LazyLock::new(|| Script::new(format::SCRIPT).get_hash().into());
+        let count = ops.clone().count();
+        let mut command = Cmd::with_capacity(4 + count, 64 + 128 * count);
+        let (name, script) = match is_loaded {
+            true => ("EVALSHA", HASH.as_str()),
+            false => ("EVAL", format::SCRIPT),
+        };
+        for word in [name, script, itoa::Buffer::new().format(count)] {
+            command.write_arg(word.as_bytes());
+        }
+        for op in ops.clone() {
+            self.redis.settings.write_name(&mut self.text, &op.key);
+            self.end_argument(&mut command);
+        }
+        self.text.reserve(96 * count);
+        for op in ops {
+            self.redis.identity.write_request(&mut self.text, op);
+            self.text.push('\n');
+        }
+        self.text.pop();
+        self.end_argument(&mut command);
+        self.add(command);
+    }
+
+    /// Takes a key that nobody holds or waits for.
+    pub fn set_if_free(&mut self, op: &Op, ask: &Ask) {
+        let Redis {
+            settings, identity, ..
+        } = self.redis;
+        settings.write_name(&mut self.text, &op.key);
+        let name_length = self.text.len();
+        identity.write_lone_value(&mut self.text, op.token, ask.mode);
+        let (name, value) = self.text.split_at(name_length);
+        let mut digits = itoa::Buffer::new();
+        let lease = digits.format(format::milliseconds(ask.lease));
+        let words = ["SET", name, value, "NX", "PX", lease];
+        let mut command = Cmd::with_capacity(words.len(), words.map(str::len).iter().sum());
+        for word in words {
+            command.write_arg(word.as_bytes());
+        }
+        self.text.clear();
+        self.add(command);
+    }
+
+    fn end_argument(&mut self, command: &mut Cmd) {
+        command.write_arg(self.text.as_bytes());
+        self.text.clear();
+    }
+
+    pub fn finish(self) -> Commands {
+        self.commands
+    }
 }

@@ -132,7 +132,7 @@ impl Discovery {
     fn slot(&self, redis: &Redis, op: &Op) -> u16 {
         #[cfg(feature = "cluster")]
         if self.is_cluster() {
-            return super::cluster::slot(&redis.settings.name(&op.key).concat());
+            return super::cluster::slot(&redis.settings.full_name(&op.key));
         }
         0
     }

@@ -32,24 +32,24 @@ impl Identity {
     }
 
     /// The value of a key that has this one holder.
-    pub fn write_lone_value(&self, write: &mut impl FnMut(&str), token: Token, mode: Mode) {
+    pub fn write_lone_value(&self, text: &mut String, token: Token, mode: Mode) {
         let mut digits = itoa::Buffer::new();
-        write(&self.value_start);
-        write(digits.format(token.serial.get()));
-        write(".");
-        write(digits.format(token.slot));
-        write(",");
+        text.push_str(&self.value_start);
+        text.push_str(digits.format(token.serial.get()));
+        text.push('.');
+        text.push_str(digits.format(token.slot));
+        text.push(',');
         match mode {
-            Mode::Write => write("w"),
-            Mode::Read => write("r"),
-            Mode::Permits(limit) => write(digits.format(limit)),
+            Mode::Write => text.push('w'),
+            Mode::Read => text.push('r'),
+            Mode::Permits(limit) => text.push_str(digits.format(limit)),
         }
-        write(",h,0");
+        text.push_str(",h,0");
     }
 
-    pub fn write_request(&self, write: &mut impl FnMut(&str), op: &Op) {
+    pub fn write_request(&self, text: &mut String, op: &Op) {
         let (verb, mode, lease, place) = match op.verb {
-            Verb::Leave { mode, keep: 0 } => return self.write_lone_value(write, op.token, mode),
+            Verb::Leave { mode, keep: 0 } => return self.write_lone_value(text, op.token, mode),
             // The server's clock rounds down.
             Verb::Leave { mode, keep } => ("keep ", mode, keep + MILLI, 0),
             Verb::Take(ask) => ("take ", ask.mode, ask.lease, ask.place),
@@ -57,12 +57,12 @@ impl Identity {
             Verb::Inspect => ("inspect ", Mode::Write, 0, 0),
             Verb::Force => ("force ", Mode::Write, 0, 0),
         };
-        write(verb);
+        text.push_str(verb);
         for span in [lease, place] {
-            write(itoa::Buffer::new().format(milliseconds(span)));
-            write(" ");
+            text.push_str(itoa::Buffer::new().format(milliseconds(span)));
+            text.push(' ');
         }
-        self.write_lone_value(write, op.token, mode);
+        self.write_lone_value(text, op.token, mode);
     }
 }
 
