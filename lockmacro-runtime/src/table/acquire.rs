@@ -201,6 +201,7 @@ impl Table {
             return;
         };
         let count = wants.len();
+        self.effects.ops.reserve(count - first);
         for position in first..count {
             self.enqueue(index, position, patient && first + 1 == count);
         }

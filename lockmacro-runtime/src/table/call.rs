@@ -198,6 +198,7 @@ impl Table {
         let call = &mut self.calls[index];
         call.phase = Phase::Ending { error, until };
         call.signal.end();
+        self.effects.ops.reserve(call.wants.len());
         self.withdraw(index, 0);
         self.mark_nested(index);
         self.mark(Item::Call(index));
