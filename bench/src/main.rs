@@ -18,6 +18,7 @@ mod stand;
 mod trial;
 mod worker;
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -37,6 +38,7 @@ With no argument it runs all, in about 8 minutes, and draws docs/performance.svg
   --rounds N        runs of each lock, of which the median is shown [3]
   --seconds S       timed length of a run, after 0.3 s of warm-up [1.5]
   --hold S          how long the `held` row holds its locks [60]
+  --callers N       callers in each process, in place of each row's own number
   --first           run only each row's first lock, for profiling
   --current-thread  use tokio's current-thread runtime, not the multi-thread one
   --chart FILE      draw the chart to FILE
@@ -50,6 +52,7 @@ struct Options {
     rounds: usize,
     length: Duration,
     hold: Duration,
+    callers: Option<NonZeroU64>,
     first_only: bool,
     current_thread: bool,
     chart: Option<PathBuf>,
@@ -118,6 +121,12 @@ fn time_row(stand: &Stand, mut row: Row, options: &Options) -> Result<Outcome> {
     if options.first_only {
         row.sides.truncate(1);
     }
+    if let Some(callers) = options.callers {
+        row.title = format!("{}, but with {callers} callers", row.title);
+        for side in &mut row.sides {
+            side.load.callers = callers.get();
+        }
+    }
     let mut trials: Vec<Vec<Figures>> = row.sides.iter().map(|_| Vec::new()).collect();
     for round in 0..options.rounds {
         for turn in 0..row.sides.len() {
@@ -161,6 +170,7 @@ impl Options {
             length: seconds("--seconds", 1.5)?,
             hold: seconds("--hold", 60.0)?,
             rounds: arguments.opt_value_from_str("--rounds")?.unwrap_or(3),
+            callers: arguments.opt_value_from_str("--callers")?,
             first_only: arguments.contains("--first"),
             current_thread: arguments.contains("--current-thread"),
             chart: arguments
