@@ -1,5 +1,5 @@
-//! A connection on which a sync caller does its own round trip. While one thread uses it, the
-//! others go through the keeper, which batches them.
+//! Connections on which sync callers do their own round trips. Threads that find none free go
+//! through the keeper, which batches them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,8 +16,15 @@ use crate::clock::{Time, real_now};
 use crate::keeper;
 use crate::store::{Failure, Ops, Via};
 
+/// More threads than this do better in the keeper's batches.
+const MOST_LANES: usize = 8;
+
+/// A lane is connected only once threads keep finding those before it in use.
 #[derive(Default)]
-pub struct BlockingLane {
+pub struct BlockingLanes([Lane; MOST_LANES]);
+
+#[derive(Default)]
+struct Lane {
     state: Mutex<State>,
     /// Set from outside, where waiting for `state` would be waiting for the network.
     is_stale: AtomicBool,
@@ -30,21 +37,20 @@ struct State {
     connect_at: Time,
 }
 
-impl BlockingLane {
+impl BlockingLanes {
     pub fn reset(&self) {
-        self.is_stale.store(true, Ordering::Relaxed);
+        for lane in &self.0 {
+            lane.is_stale.store(true, Ordering::Relaxed);
+        }
     }
 
-    /// Carries out `ops` and empties it, if the connection is there and free.
+    /// Carries out `ops` and empties it, if a connection is there and free.
     pub fn offer(&self, ops: &mut Ops, redis: &Redis, node: &Arc<Node>) {
-        let Some(mut state) = self
-            .state
-            .try_lock()
-            .filter(|_| ops.len() <= batch::CAPACITY)
-        else {
+        let mut free = (0..MOST_LANES).filter_map(|nth| Some((nth, self.0[nth].state.try_lock()?)));
+        let Some((nth, mut state)) = free.next().filter(|_| ops.len() <= batch::CAPACITY) else {
             return;
         };
-        if self.is_stale.swap(false, Ordering::Relaxed) {
+        if self.0[nth].is_stale.swap(false, Ordering::Relaxed) {
             state.link = None;
         }
         let Some((connection, session)) = &mut state.link else {
@@ -54,7 +60,7 @@ impl BlockingLane {
                 && node.is_sound()
             {
                 state.connect_at = real_now() + LANE_COOL_DOWN;
-                connect_in_background(node.clone(), redis.settings.lane_patience());
+                connect_in_background(node.clone(), nth, redis.settings.lane_patience());
             }
             return;
         };
@@ -75,13 +81,13 @@ impl BlockingLane {
     }
 }
 
-fn connect_in_background(node: Arc<Node>, patience: Time) {
+fn connect_in_background(node: Arc<Node>, nth: usize, patience: Time) {
     let patience = Duration::from_nanos(patience);
     keeper::runtime().spawn_blocking(move || -> RedisResult<()> {
         let connection = node.client.get_connection_with_timeout(patience)?;
         connection.set_read_timeout(Some(patience))?;
         connection.set_write_timeout(Some(patience))?;
-        node.blocking.state.lock().link = Some((connection, Session::default()));
+        node.blocking.0[nth].state.lock().link = Some((connection, Session::default()));
         Ok(())
     });
 }

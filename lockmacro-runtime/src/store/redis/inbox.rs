@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 use super::batch::CAPACITY;
 use crate::store::Ops;
 
+/// From this many callers at once, sending their ops together is faster than each sending its own.
+const CROWD: usize = 5;
+
 #[derive(Default)]
 pub struct Inbox {
     pub is_open: bool,
@@ -12,6 +15,7 @@ pub struct Inbox {
     batches: VecDeque<Ops>,
     /// How often ops were added since a batch was last taken.
     offers: usize,
+    is_crowded: bool,
 }
 
 impl Inbox {
@@ -19,8 +23,15 @@ impl Inbox {
         self.batches.is_empty()
     }
 
-    pub fn has_full_batch(&self) -> bool {
-        (self.batches.front()).is_some_and(|batch| batch.len() == CAPACITY)
+    /// Whether the last batch was one of a crowd's, so that the next one may be too.
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
+    /// Whether the next batch is likely to grow if other tasks run first.
+    pub fn is_filling(&self) -> bool {
+        let has_room = |batch: &Ops| batch.len() < CAPACITY;
+        self.is_crowded && self.batches.front().is_some_and(has_room)
     }
 
     pub fn add(&mut self, ops: Ops) {
@@ -39,10 +50,12 @@ impl Inbox {
         }
     }
 
-    /// The oldest batch, and whether it is all one caller's.
-    pub fn take(&mut self) -> Option<(Ops, bool)> {
-        let batch = self.batches.pop_front()?;
-        Some((batch, std::mem::take(&mut self.offers) == 1))
+    /// The oldest batch, which joins `in_flight` others.
+    pub fn take(&mut self, in_flight: usize) -> Option<Ops> {
+        if let offers @ 1.. = std::mem::take(&mut self.offers) {
+            self.is_crowded = offers + in_flight >= CROWD;
+        }
+        self.batches.pop_front()
     }
 
     pub fn close(&mut self) -> VecDeque<Ops> {

@@ -16,7 +16,7 @@ use tokio::runtime::{Handle, Id};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
-use super::blocking::BlockingLane;
+use super::blocking::BlockingLanes;
 use super::health::Health;
 use super::pipe::Pipe;
 use super::{Redis, errors, watch};
@@ -36,7 +36,7 @@ pub struct Node {
     pub client: Client,
     pub health: Mutex<Health>,
     pub is_subscribed: AtomicBool,
-    pub blocking: BlockingLane,
+    pub blocking: BlockingLanes,
     // Every call reads these two, and must not write to memory that other threads' calls read.
     keepers_pipe: ArcSwapOption<Pipe>,
     lanes: ArcSwap<Lanes>,
@@ -98,7 +98,7 @@ impl Node {
                 client,
                 health: Mutex::default(),
                 is_subscribed: AtomicBool::new(false),
-                blocking: BlockingLane::default(),
+                blocking: BlockingLanes::default(),
                 keepers_pipe: ArcSwapOption::empty(),
                 reconnect_at: Mutex::new(0),
                 lanes: ArcSwap::default(),
@@ -119,8 +119,10 @@ impl Node {
         match via {
             _ if ops.is_empty() => {}
             Via::Runtime => self.offer_to_lane(&mut ops, redis),
-            Via::Thread => self.blocking.offer(&mut ops, redis, self),
-            Via::Keeper => {}
+            Via::Thread if !self.keepers_pipe_is(Pipe::is_crowded) => {
+                self.blocking.offer(&mut ops, redis, self);
+            }
+            Via::Thread | Via::Keeper => {}
         }
         while !ops.is_empty() {
             if let Some(pipe) = &*self.keepers_pipe.load() {
@@ -139,8 +141,7 @@ impl Node {
     /// Gives the keeper a pipe, unless another thread just has.
     fn reconnect(self: &Arc<Node>) {
         let mut reconnect_at = self.reconnect_at.lock();
-        let is_open = |pipe: Arc<Pipe>| pipe.closed_at().is_none();
-        if self.keepers_pipe.load_full().is_some_and(is_open) {
+        if self.keepers_pipe_is(|pipe| pipe.closed_at().is_none()) {
             return;
         }
         let (pipe, now) = (Pipe::new(keeper::runtime(), self, true), real_now());
@@ -177,10 +178,11 @@ impl Node {
     }
 
     pub fn is_sound(&self) -> bool {
-        self.keepers_pipe
-            .load()
-            .as_ref()
-            .is_some_and(|pipe| pipe.is_sound())
+        self.keepers_pipe_is(Pipe::is_sound)
+    }
+
+    fn keepers_pipe_is(&self, test: fn(&Pipe) -> bool) -> bool {
+        self.keepers_pipe.load().as_deref().is_some_and(test)
     }
 
     fn all_pipes(&self) -> Vec<Arc<Pipe>> {

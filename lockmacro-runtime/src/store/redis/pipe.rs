@@ -3,8 +3,8 @@
 //! The ops stay in shared state, not in the task, so that another thread can take them back when
 //! the runtime is blocked or gone. The task uses no timer: the node's supervisor is its timeout.
 //!
-//! Others do the task's work where that saves waking it: a lone caller sends its own batch, and
-//! the waker that redis-rs calls with the replies reads them.
+//! Others do the task's work where that saves waking it: callers that are few send their own
+//! batches, and the waker that redis-rs calls with the replies reads them.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -51,8 +51,6 @@ struct State {
     session: Session,
     /// The connection, and the waker for its replies, which keeps the pipe alive until it closes.
     link: Option<(MultiplexedConnection, Waker)>,
-    /// Whether the last batch had the company of other callers' ops, so that the next one may too.
-    is_crowded: bool,
     closed_at: Option<Time>,
     /// Counted in ticks, so that a pause of this process is not held against the server.
     silent_for: Time,
@@ -100,24 +98,24 @@ impl Pipe {
         if !inbox.is_open {
             return;
         }
-        let is_first = inbox.is_empty();
+        let (is_first, is_crowded) = (inbox.is_empty(), inbox.is_crowded());
         inbox.add(std::mem::take(ops));
         drop(inbox);
-        if is_first && !self.send_alone(redis, node) {
+        if is_first && (is_crowded || !self.try_send(redis, node)) {
             self.task_waker.wake();
         }
     }
 
-    /// Sends a lone caller's batch. False if the task has work to do.
-    fn send_alone(&self, redis: &Redis, node: &Node) -> bool {
-        let is_alone = |state: &MutexGuard<State>| !state.is_crowded && state.in_flight.is_empty();
-        self.state
-            .try_lock()
-            .filter(is_alone)
-            .is_some_and(|mut state| {
-                state.begin_exchanges(&self.inbox, redis, node);
-                state.poll_exchanges().is_none()
-            })
+    /// Sends what is in the inbox. False if the task has work to do.
+    fn try_send(&self, redis: &Redis, node: &Node) -> bool {
+        self.state.try_lock().is_some_and(|mut state| {
+            state.begin_exchanges(&self.inbox, redis, node);
+            state.poll_exchanges().is_none()
+        })
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.inbox.lock().is_crowded()
     }
 
     pub fn closed_at(&self) -> Option<Time> {
@@ -199,7 +197,7 @@ impl Pipe {
         poll_fn(|context| {
             self.task_waker.register(context.waker());
             // tokio runs a task that was just woken next, so without this each batch would be one op.
-            has_yielded = !has_yielded && self.state.lock().is_filling(&self.inbox);
+            has_yielded = !has_yielded && self.inbox.lock().is_filling();
             if has_yielded {
                 context.waker().wake_by_ref();
             } else if let Some((node, redis)) = node::upgrade(&self.node) {
@@ -256,21 +254,15 @@ impl State {
         !self.in_flight.is_empty() || !inbox.lock().is_empty()
     }
 
-    fn is_filling(&self, inbox: &Mutex<Inbox>) -> bool {
-        let inbox = inbox.lock();
-        self.is_crowded && !inbox.is_empty() && !inbox.has_full_batch()
-    }
-
     /// Makes batches of what is in the inbox. Each is sent when it is first polled.
     fn begin_exchanges(&mut self, inbox: &Mutex<Inbox>, redis: &Redis, node: &Node) {
         let Some((connection, _)) = &self.link else {
             return;
         };
         while self.in_flight.len() < MOST_BATCHES_IN_FLIGHT {
-            let Some((ops, is_one_callers)) = inbox.lock().take() else {
+            let Some(ops) = inbox.lock().take(self.in_flight.len()) else {
                 break;
             };
-            self.is_crowded = !is_one_callers || !self.in_flight.is_empty();
             let (batch, commands) = Batch::new(ops, redis, node, &mut self.session);
             // Else tokio could put the send off, and call the waker from inside its scheduler.
             let exchange = unconstrained(commands.send(connection.clone()));
