@@ -74,12 +74,15 @@ fn width() -> Vec<Row> {
     let distant = |load| Load { distant: true, ..load };
     vec![
         sync("sync-1", "sync, one thread, free key", lone()),
+        sync("sync-8", "sync, 8 threads, distinct keys", Load::new(1, 8, Own, Empty)),
         sync("sync-64", "sync, 64 threads, distinct keys", Load::new(1, 64, Own, Empty)),
         sync("sync-queue", "sync, 4 x 16 threads, one key", Load::new(4, 16, One, Empty)),
         forms("forms-1", "one caller, free key", lone()),
         forms("forms-256", "256 callers, distinct keys", distinct()),
         Row::of(Memory, "memory-1", "one caller, free key", lone()),
         Row::of(Memory, "memory-queue", "64 callers, one key, body yields once", Load::new(1, 64, One, Yield)),
+        common("few-2", "2 callers, distinct keys", Load::new(1, 2, Own, Empty)),
+        common("few-16", "16 callers, distinct keys", Load::new(1, 16, Own, Empty)),
         common("long-1", "1 KiB key, one caller", Load { long_keys: true, ..lone() }),
         common("long-256", "1 KiB keys, 256 callers", Load { long_keys: true, ..distinct() }),
         common("skew", "4 x 16 callers, 1,000 keys of skewed popularity, a GET and a SET",

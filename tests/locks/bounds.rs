@@ -104,10 +104,44 @@ async fn dropping_the_last_locker_closes_its_connections() {
     for _ in 0..200 {
         touch(locker.lock("door")).await.unwrap();
     }
+    // Held until its renewal, which is far off, is the only timer left.
+    let guard = hold(locker.lock("door").ttl(HOUR).cancel_grace(0)).await;
+    sleep(SECOND).await;
+    drop(guard);
     assert!(clients() > before);
 
     drop(locker);
 
+    until("the connections close", async || clients() <= before).await;
+}
+
+#[tokio::test]
+async fn sync_callers_get_a_few_connections_and_survive_their_loss() {
+    const KEEPERS: u64 = 2;
+    let server = Server::with(Config::new().proxied());
+    let clients = || info_number(&server, "connected_clients");
+    let before = clients();
+    let locker = connect(&server.url()).await;
+    server.proxy().delay(millis(2));
+    let call_from = |threads| {
+        in_parallel(0..threads, |key| {
+            (0..20).for_each(|_| locker.lock(key).wait(HOUR).run_blocking(drop).unwrap());
+        })
+    };
+
+    until("three threads have a connection each", async || {
+        call_from(3);
+        clients() >= before + KEEPERS + 3
+    })
+    .await;
+    for threads in 4..24 {
+        call_from(threads);
+    }
+    assert!(clients() <= before + KEEPERS + 8, "{}", clients() - before);
+    server.query::<u32>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    call_from(4);
+
+    drop(locker);
     until("the connections close", async || clients() <= before).await;
 }
 

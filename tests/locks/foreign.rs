@@ -8,6 +8,7 @@ on_every_server!(
     a_waiter_leaves_the_foreign_value_alone_and_notices_its_release,
     a_waiter_notices_a_foreign_lock_expire,
     any_foreign_value_is_a_held_lock,
+    a_release_of_several_keys_spares_the_one_that_a_foreign_client_took,
 );
 
 const MODES: [Mode; 3] = [Mode::Write, Mode::Read, Mode::Permits(3)];
@@ -98,5 +99,17 @@ async fn any_foreign_value_is_a_held_lock(store: &Store) {
 
         assert_eq!(store.query::<i32>("TTL", "door", &[]), -1);
         assert_eq!(store.query::<Vec<u8>>("GETDEL", "door", &[]), value);
+    }
+}
+
+async fn a_release_of_several_keys_spares_the_one_that_a_foreign_client_took(store: &Store) {
+    for foreign in ["1", "", "\n"] {
+        let holder = hold(Lock::all(["a", "b", "c"])).await;
+        store.query::<()>("SET", "b", &[foreign]);
+
+        holder.release().await.unwrap();
+
+        assert_eq!(store.query::<String>("GETDEL", "b", &[]), foreign);
+        assert!(store.stored_keys().is_empty());
     }
 }

@@ -55,7 +55,7 @@ pub struct Op {
     pub verb: Verb,
     /// Where the outcome goes, if not to the table.
     pub reply_to: Option<oneshot::Sender<Outcome>>,
-    /// What the Redis store learned from earlier attempts that did not run.
+    /// How the Redis store sends it.
     detour: redis::Detour,
 }
 

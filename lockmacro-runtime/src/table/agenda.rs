@@ -26,7 +26,11 @@ impl Table {
     }
 
     pub fn next_timer(&self) -> Time {
-        self.timers.next().min(self.next_drain_check())
+        match self.size() {
+            // A sweep may still be due for timers that are gone, perhaps in days.
+            0 => self.next_drain_check(),
+            _ => self.next_drain_check().min(self.timers.next()),
+        }
     }
 
     pub(super) fn settle(&mut self) {

@@ -168,7 +168,7 @@ impl Table {
     }
 
     /// Takes the call's wants from position `from` on out of their queues and claims. The call
-    /// will not answer before the claims that nobody else has a use for are left.
+    /// will not answer before the claims that it was the last to hold or wait for are left.
     pub(super) fn withdraw(&mut self, index: usize, from: usize) {
         let call = &mut self.calls[index];
         let serial = call.serial;

@@ -112,3 +112,10 @@ impl Table {
         Serial::MIN.saturating_add(self.last_serial)
     }
 }
+
+/// The rest of the 1 KiB that a held lock may take goes to its caller's side and its boxed body.
+#[test]
+fn a_held_lock_takes_at_most_half_a_kibibyte_of_the_table() {
+    let bytes = size_of::<Slot>() + size_of::<Call>();
+    assert!(bytes <= 512, "{bytes}");
+}

@@ -34,7 +34,7 @@ impl Default for Timers {
 }
 
 impl Timers {
-    /// A timer may fire early, so it is only ever moved forward.
+    /// A timer may fire early, so it is never put off.
     pub fn set(&mut self, item: Item, at: Time) {
         if at >= *self.timer(item) {
             return;

@@ -103,16 +103,19 @@ impl Batch {
     fn encode(&mut self, redis: &Redis, session: &mut Session) -> Commands {
         let mut commands = Writer::new(redis, self.ops.len() + 3);
         let going = |way| self.ops.iter().filter(move |op| op.detour.way == way);
-        let mut scripted = going(Way::Script);
-        while let Some(first) = scripted.clone().next() {
-            if first.detour.asking {
-                commands.add(redis::cmd("ASKING"));
+        let mut is_loaded = || std::mem::replace(&mut session.has_script, true);
+        // Only a cluster, where all ops are apart, redirects with ASK.
+        if self.are_apart {
+            for op in going(Way::Script) {
+                if op.detour.asking {
+                    commands.add(redis::cmd("ASKING"));
+                }
+                commands.script(std::iter::once(op), is_loaded());
+                self.script_commands += 1 + usize::from(op.detour.asking);
             }
-            self.script_commands += 1 + usize::from(first.detour.asking);
-            let count = if self.are_apart { 1 } else { CAPACITY };
-            let is_loaded = std::mem::replace(&mut session.has_script, true);
-            commands.script(scripted.clone().take(count), is_loaded);
-            scripted.nth(count - 1);
+        } else if going(Way::Script).next().is_some() {
+            commands.script(going(Way::Script), is_loaded());
+            self.script_commands = 1;
         }
         for op in going(Way::Set) {
             if let Verb::Take(ask) = &op.verb {

@@ -41,6 +41,9 @@ impl BlockingLanes {
     pub fn reset(&self) {
         for lane in &self.0 {
             lane.is_stale.store(true, Ordering::Relaxed);
+            if let Some(mut state) = lane.state.try_lock() {
+                state.link = None;
+            }
         }
     }
 

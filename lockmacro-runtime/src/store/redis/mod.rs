@@ -16,6 +16,7 @@ mod format;
 mod health;
 mod inbox;
 mod node;
+mod outage;
 mod pipe;
 mod replies;
 mod results;

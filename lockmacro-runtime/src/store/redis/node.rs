@@ -18,11 +18,12 @@ use tokio::task::JoinSet;
 
 use super::blocking::BlockingLanes;
 use super::health::Health;
+use super::outage::{News, Outage};
 use super::pipe::Pipe;
 use super::{Redis, errors, watch};
 use crate::clock::{MILLI, SECOND, Time, real_now};
-use crate::store::{Failure, Op, Ops, Outcome, Verb, Via};
-use crate::{keeper, observe};
+use crate::keeper;
+use crate::store::{Failure, Op, Ops, Verb, Via};
 
 pub const TICK: Time = 50 * MILLI;
 /// The shortest time between two attempts to connect for one purpose.
@@ -45,39 +46,8 @@ pub struct Node {
     is_active: Sender<bool>,
     /// Its opposite, which callers on many threads can read for free.
     is_asleep: AtomicBool,
-    outage: Mutex<Option<Outage>>,
+    outage: Outage,
     _tasks: JoinSet<()>,
-}
-
-#[derive(Clone, Copy)]
-struct Outage {
-    /// A server that is out of memory still renews, so a renewal does not show that it is back.
-    stops_takes: bool,
-}
-
-/// What some outcomes show of the server.
-#[derive(Default)]
-pub struct News {
-    failure: Option<(Failure, Outage)>,
-    has_granted: bool,
-    has_granted_take: bool,
-}
-
-impl News {
-    pub fn add(&mut self, op: &Op, outcome: &Outcome) {
-        let is_take = matches!(op.verb, Verb::Take(_));
-        match outcome {
-            Outcome::Granted { .. } => {
-                self.has_granted = true;
-                self.has_granted_take |= is_take;
-            }
-            Outcome::Failed(failure) if failure.is_outage() && self.failure.is_none() => {
-                let stops_takes = is_take;
-                self.failure = Some((failure.clone(), Outage { stops_takes }));
-            }
-            _ => {}
-        }
-    }
 }
 
 type Lanes = Vec<Arc<Pipe>>;
@@ -104,7 +74,7 @@ impl Node {
                 lanes: ArcSwap::default(),
                 is_active,
                 is_asleep: AtomicBool::new(true),
-                outage: Mutex::default(),
+                outage: Outage::default(),
                 _tasks: tasks,
             }
         })
@@ -214,26 +184,14 @@ impl Node {
 
     /// Logs the start and the end of an outage, and looks for a new primary during one.
     pub fn take_note(&self, redis: &Redis, news: &News) {
-        let address = || self.client.get_connection_info().addr();
-        let mut outage = self.outage.lock();
-        if let Some((failure, new)) = &news.failure {
-            let stops_takes = new.stops_takes || outage.is_some_and(|known| known.stops_takes);
-            let is_news = outage.replace(Outage { stops_takes }).is_none();
-            drop(outage);
-            if is_news {
-                observe::outage(address(), &failure.message);
-            }
+        let address = self.client.get_connection_info().addr();
+        self.outage.learn(news, address);
+        if let Some(failure) = &news.failure {
             redis.routes.doubt();
             // Behind one name, a new connection may reach the new primary.
             if errors::is_from_replica(failure) {
                 self.reset(failure);
             }
-        } else if let Some(Outage { stops_takes }) = *outage
-            && (news.has_granted_take || news.has_granted && !stops_takes)
-        {
-            *outage = None;
-            drop(outage);
-            observe::recovery(address());
         }
     }
 }

@@ -226,7 +226,7 @@ impl Pipe {
             state.silent_for = 0;
             let results = batch.decode(replies, redis, node, &mut state.session);
             MutexGuard::unlocked(&mut state, || results.dispatch(redis, node, Via::Runtime));
-            // Only now, so that the task runs after the callers that were just woken.
+            // Left to the task, which gives the callers that were just woken time to join in.
             if !self.inbox.lock().is_empty() {
                 self.task_waker.wake();
             }
@@ -240,7 +240,7 @@ impl Wake for Pipe {
     }
 
     fn wake_by_ref(self: &Arc<Pipe>) {
-        // The lock may be this thread's own.
+        // Whoever has the lock may have looked already, and may be this very thread.
         if self.state.is_locked() {
             self.task_waker.wake();
         } else if let Some((node, redis)) = node::upgrade(&self.node) {
@@ -286,7 +286,7 @@ impl Drop for CloseOnDrop {
         let mut state = self.0.state.lock();
         // tokio panics on a runtime without I/O, and would again.
         if std::thread::panicking() && state.link.is_none() && !state.session.is_keepers {
-            state.closed_at = Some(NEVER);
+            state.closed_at.get_or_insert(NEVER);
         }
         drop(state);
         self.0

@@ -29,9 +29,10 @@ pub enum ScriptReply<'a> {
 
 impl<'a> ScriptReply<'a> {
     pub fn new(reply: Option<&'a Value>) -> ScriptReply<'a> {
+        let is_numbered = |item: &Value| matches!(item.as_sequence(), Some([Value::Int(_), ..]));
         let items = match reply {
             Some(Value::Int(0)) => &[][..],
-            Some(Value::Array(items)) => items,
+            Some(Value::Array(items)) if items.iter().all(is_numbered) => items,
             _ => {
                 let text = reply.and_then(errors::text);
                 return text.map_or(ScriptReply::Unreadable, ScriptReply::Refusal);

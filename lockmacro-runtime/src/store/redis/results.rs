@@ -1,7 +1,8 @@
 //! What became of some ops: an outcome, or another attempt for one that certainly did not run.
 
 use super::Redis;
-use super::node::{News, Node};
+use super::node::Node;
+use super::outage::News;
 use crate::store::{Answers, Failure, Op, Ops, Outcome, Via};
 
 const MOST_ATTEMPTS: u8 = 8;
@@ -21,6 +22,7 @@ impl Results {
         }
     }
 
+    /// May be called under a lock: an operator's reply wakes only a task of the keeper.
     pub fn add(&mut self, op: Op, outcome: Outcome) {
         self.news.add(&op, &outcome);
         op.conclude(outcome, &mut self.answers);
