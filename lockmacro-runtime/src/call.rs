@@ -125,11 +125,13 @@ impl Call {
     }
 
     fn poll_start(&mut self, context: &mut Context) -> Started {
-        let (started, now) = match self.lease.signal.result() {
-            Some(_) => (false, self.engine().now()),
-            None => self.ask(context, Table::try_start),
+        let (mut has_started, signal) = (false, &self.lease.signal);
+        signal.waker.register(context.waker());
+        let now = match signal.result() {
+            Some(_) => self.engine().now(),
+            None => self.tell(self.via, |table, id| has_started = table.try_start(id)),
         };
-        self.note_start(started, now, context)
+        self.note_start(has_started, now, context)
     }
 
     fn note_start(&mut self, has_started: bool, now: Time, context: &mut Context) -> Started {
@@ -149,22 +151,15 @@ impl Call {
 
     /// Releases the lock, and is ready when that is done. An error says that the lease was lost.
     pub fn poll_release(&mut self, context: &mut Context) -> Poll<Result<(), LockError>> {
-        let Lease {
-            engine,
-            call,
-            signal,
-        } = &self.lease;
         let is_open = std::mem::replace(&mut self.stage, Stage::Finished) == Stage::Open;
-        let finished_at = is_open.then(|| {
-            engine.call(self.via, Some(signal), |table, now| {
-                table.finish(*call);
-                now
-            })
-        });
-        let result = ready!(signal.poll_result(context));
+        let finished_at = is_open.then(|| self.tell(self.via, Table::finish));
+        let result = ready!(self.lease.signal.poll_result(context));
         // Only a thread's own round trip can have taken time since.
-        let now = finished_at.filter(|_| self.via != Via::Thread);
-        self.note_end(result.as_ref().err(), now.unwrap_or_else(|| engine.now()));
+        let now = match finished_at {
+            Some(now) if self.via != Via::Thread => now,
+            _ => self.engine().now(),
+        };
+        self.note_end(result.as_ref().err(), now);
         Poll::Ready(if self.finishes_on_loss {
             Ok(())
         } else {
@@ -180,19 +175,16 @@ impl Call {
         block_on(poll_fn(|context| self.poll_release(context)))
     }
 
-    fn ask<R>(
-        &self,
-        context: &Context,
-        question: impl FnOnce(&mut Table, CallId) -> R,
-    ) -> (R, Time) {
+    /// Gives the table an input about this call, and returns the time.
+    fn tell(&self, via: Via, input: impl FnOnce(&mut Table, CallId)) -> Time {
         let Lease {
             engine,
             call,
             signal,
         } = &self.lease;
-        signal.waker.register(context.waker());
-        engine.call(self.via, Some(signal), |table, now| {
-            (question(table, *call), now)
+        engine.call(via, Some(signal), |table, now| {
+            input(table, *call);
+            now
         })
     }
 
@@ -210,7 +202,7 @@ impl Call {
             false => "the nested call was moved out of the call that holds the lock",
         };
         if self.lease.signal.deadline() > 0 {
-            self.ask(context, |table, id| table.revoke(id, reason));
+            self.tell(self.via, |table, id| table.revoke(id, reason));
         }
         self.finishes_on_loss
     }
@@ -234,14 +226,8 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if self.stage != Stage::Removed {
-            let Lease {
-                engine,
-                call,
-                signal,
-            } = &self.lease;
-            let now = engine.call(Via::Keeper, Some(signal), |table, now| {
-                table.abandon(*call, self.cancel_grace);
-                now
+            let now = self.tell(Via::Keeper, |table, id| {
+                table.abandon(id, self.cancel_grace)
             });
             self.meter.cancelled(&self.key, now);
         }

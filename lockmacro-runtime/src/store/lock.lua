@@ -13,15 +13,17 @@
 -- renewal. In place of an empty list it is 0, which costs the server less.
 
 -- Lone holders, the usual case, need no parsing. If they all leave, one comparison shows it.
-local values = redis.call('MGET', unpack(KEYS))
-local all_exist, lines = pcall(table.concat, values, '\n')
-if all_exist and lines == ARGV[1] then
+local values, lines = redis.call('MGET', unpack(KEYS)), ARGV[1]
+local first_leaves = string.sub(lines, 1, 4) == 'lock'
+if first_leaves and select(2, pcall(table.concat, values, '\n')) == lines then
   redis.call('DEL', unpack(KEYS))
   return 0
 end
-local released, rest, i = {}, {}, 0
-for request in string.gmatch(ARGV[1], '[^\n]+') do
-  i = i + 1
+local released, rest, line_end = {}, {}, 0
+for i = 1, #KEYS do
+  local line_start = line_end + 1
+  line_end = string.find(lines, '\n', line_start, true) or 0
+  local request = string.sub(lines, line_start, line_end - 1)
   if values[i] == request then
     released[#released + 1] = KEYS[i]
   else
