@@ -33,7 +33,7 @@ const USAGE: &str = "\
 Usage: cargo run --release -p lockmacro-bench -- [OPTIONS] [FILTER...]
 
 Runs the rows whose names contain a FILTER, or only the row of exactly that name.
-With no argument it runs all, in about 8 minutes, and draws docs/performance.svg.
+With no argument it runs all, in about 9 minutes, and draws docs/performance.svg.
 
   --rounds N        runs of each lock, of which the median is shown [3]
   --seconds S       timed length of a run, after 0.3 s of warm-up [1.5]
