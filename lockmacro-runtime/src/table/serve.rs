@@ -32,13 +32,11 @@ impl Table {
                 self.give_to_front(index, position);
             }
             let claim = &mut self.slots[index].claims[position];
-            match (claim.holders.is_empty(), claim.state) {
-                (true, State::Held | State::Lost) => claim.leave(self.now),
-                (false, _) if !claim.releasers.is_empty() => {
-                    let releasers = std::mem::take(&mut claim.releasers);
-                    self.released(releasers);
-                }
-                _ => {}
+            if !claim.holders.is_empty() {
+                let releasers = std::mem::take(&mut claim.releasers);
+                self.released(releasers);
+            } else if matches!(claim.state, State::Held | State::Lost) {
+                claim.leave(self.now);
             }
         }
     }

@@ -37,6 +37,12 @@ impl Line {
     fn find(&self, call: Serial) -> Result<usize, usize> {
         (self.queue).binary_search_by_key(&call, |waiter| waiter.call.serial)
     }
+
+    fn remove(&mut self, place: usize) -> Option<Waiter> {
+        let waiter = self.queue.remove(place)?;
+        self.impatient -= usize::from(!waiter.patient);
+        Some(waiter)
+    }
 }
 
 impl Waiters {
@@ -80,17 +86,12 @@ impl Waiters {
     }
 
     pub fn pop_front(&mut self) -> Option<Waiter> {
-        let line = self.0.as_mut()?;
-        let waiter = line.queue.pop_front()?;
-        line.impatient -= usize::from(!waiter.patient);
-        Some(waiter)
+        self.0.as_mut()?.remove(0)
     }
 
     pub fn remove(&mut self, call: Serial) -> Option<Waiter> {
         let line = self.0.as_mut()?;
-        let waiter = line.queue.remove(line.find(call).ok()?)?;
-        line.impatient -= usize::from(!waiter.patient);
-        Some(waiter)
+        line.remove(line.find(call).ok()?)
     }
 
     pub fn stop_waiting(&mut self, call: Serial) {

@@ -194,23 +194,25 @@ impl Batch {
                     None => Next::Again(None),
                 },
             };
-            if let Next::Done(Outcome::Queued { .. } | Outcome::Busy) = next {
+            let mut outcome = match next {
+                Next::Done(outcome) => outcome,
+                Next::Again(address) => {
+                    results.send_again(op, address);
+                    continue;
+                }
+            };
+            if matches!(outcome, Outcome::Queued { .. } | Outcome::Busy) {
                 redis.contended.note(&op, now);
             }
-            match next {
-                Next::Again(address) => results.send_again(op, address),
-                Next::Done(mut outcome) => {
-                    if let Some(failure) = standing.objection(&op, &outcome) {
-                        outcome = Outcome::Failed(failure.clone().in_doubt());
-                    }
-                    if let Outcome::Queued { ask_again_in } = &mut outcome
-                        && !self.can_be_pushed
-                    {
-                        *ask_again_in = POLL_WITHOUT_PUSH.min(*ask_again_in);
-                    }
-                    results.add(op, outcome);
-                }
+            if let Some(failure) = standing.objection(&op, &outcome) {
+                outcome = Outcome::Failed(failure.clone().in_doubt());
             }
+            if let Outcome::Queued { ask_again_in } = &mut outcome
+                && !self.can_be_pushed
+            {
+                *ask_again_in = POLL_WITHOUT_PUSH.min(*ask_again_in);
+            }
+            results.add(op, outcome);
         }
         results
     }

@@ -166,8 +166,10 @@ impl Node {
         let now = real_now();
         let is_kept =
             |lane: &&Arc<Pipe>| lane.closed_at().is_none_or(|at| now < at + LANE_COOL_DOWN);
-        self.lanes
-            .rcu(|lanes| lanes.iter().filter(is_kept).cloned().collect::<Lanes>());
+        if !self.lanes.load().iter().all(|lane| is_kept(&lane)) {
+            self.lanes
+                .rcu(|lanes| lanes.iter().filter(is_kept).cloned().collect::<Lanes>());
+        }
     }
 
     pub fn has_work(&self) -> bool {

@@ -55,10 +55,9 @@ impl Outage {
             false => before.max(news.failed),
         };
         drop(failed);
-        match (before, &news.failure) {
-            (Scope::Nothing, Some(failure)) => observe::outage(server, &failure.message),
-            (Scope::Nothing, None) => {}
-            _ if is_over => observe::recovery(server),
+        match &news.failure {
+            Some(failure) if before == Scope::Nothing => observe::outage(server, &failure.message),
+            None if is_over && before != Scope::Nothing => observe::recovery(server),
             _ => {}
         }
     }
